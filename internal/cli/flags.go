@@ -1,0 +1,132 @@
+// Package cli gives every subcommand the same manners: flags grouped by topic,
+// help with an example, and all input errors reported together with their fixes.
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// ErrHelp is returned by Parse after it printed the help text.
+var ErrHelp = pflag.ErrHelp
+
+const helpWidth = 110
+
+// Flags is one command's flags.
+type Flags struct {
+	command string
+	about   string
+	groups  []*pflag.FlagSet
+	parsed  *pflag.FlagSet
+}
+
+// NewFlags starts the flags of a command such as "rbacgate approver". The about
+// text opens its help: what it does, its usage line and an example.
+func NewFlags(command, about string) *Flags {
+	return &Flags{command: command, about: about}
+}
+
+// Group returns the flag set shown under title, and makes it on first use.
+func (f *Flags) Group(title string) *pflag.FlagSet {
+	for _, group := range f.groups {
+		if group.Name() == title {
+			return group
+		}
+	}
+	group := pflag.NewFlagSet(title, pflag.ContinueOnError)
+	group.SortFlags = false
+	f.groups = append(f.groups, group)
+	return group
+}
+
+// Parse sets the flags from args and returns the positional arguments, of which
+// there may be maxArgs. Every unknown flag, bad value and surplus argument goes
+// to problems. For --help it writes the help to stdout and returns ErrHelp.
+func (f *Flags) Parse(args []string, maxArgs int, stdout io.Writer, problems *Problems) ([]string, error) {
+	f.parsed = pflag.NewFlagSet(f.command, pflag.ContinueOnError)
+	f.parsed.SetOutput(io.Discard)
+	f.parsed.Usage = func() {}
+	// As in Kubernetes' own programs, --log_dir is --log-dir.
+	f.parsed.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
+	})
+	for _, group := range f.groups {
+		f.parsed.AddFlagSet(group)
+	}
+
+	seeHelp := fmt.Sprintf("see %s --help", f.command)
+	err := f.parsed.ParseAll(f.withoutUnknown(args, problems, seeHelp), func(flag *pflag.Flag, value string) error {
+		if err := f.parsed.Set(flag.Name, value); err != nil {
+			problems.Add("--"+flag.Name, value, "not a valid "+flag.Value.Type(), validExample(flag, seeHelp))
+		}
+		return nil
+	})
+	if errors.Is(err, pflag.ErrHelp) {
+		_, _ = io.WriteString(stdout, f.Help())
+		return nil, ErrHelp
+	}
+	if err != nil {
+		problems.Add("command line", "", err.Error(), seeHelp)
+	}
+
+	var positional []string
+	for _, arg := range f.parsed.Args() {
+		switch {
+		case arg == "": // what a template leaves of an unset optional flag
+		case len(positional) < maxArgs:
+			positional = append(positional, arg)
+		default:
+			problems.Add("argument", arg, "not expected", "write flags as --name=value; "+seeHelp)
+		}
+	}
+	return positional, nil
+}
+
+// withoutUnknown reports and drops unknown flags, since pflag stops at the first.
+func (f *Flags) withoutUnknown(args []string, problems *Problems, fix string) []string {
+	var known []string
+	for i, arg := range args {
+		if arg == "--" {
+			return append(known, args[i:]...)
+		}
+		name, _, _ := strings.Cut(arg, "=")
+		if long, ok := strings.CutPrefix(name, "--"); ok && long != "help" && f.parsed.Lookup(long) == nil {
+			problems.Add(name, "", "unknown flag", fix)
+			continue
+		}
+		known = append(known, arg)
+	}
+	return known
+}
+
+func validExample(flag *pflag.Flag, fallback string) string {
+	switch kind := flag.Value.Type(); {
+	case kind == "duration":
+		return "give a number with a unit, such as 30s, 5m or 24h"
+	case kind == "bool":
+		return "give true or false"
+	case strings.Contains(kind, "int"), strings.Contains(kind, "float"):
+		return "give a number, such as " + flag.DefValue
+	default:
+		return fallback
+	}
+}
+
+// Changed reports whether the command line set the flag.
+func (f *Flags) Changed(name string) bool { return f.parsed.Changed(name) }
+
+// Help returns the about text followed by each group's flags.
+func (f *Flags) Help() string {
+	var help strings.Builder
+	help.WriteString(strings.TrimSpace(f.about) + "\n")
+	for _, group := range f.groups {
+		if group.HasAvailableFlags() {
+			fmt.Fprintf(&help, "\n%s:\n%s", group.Name(), group.FlagUsagesWrapped(helpWidth))
+		}
+	}
+	return help.String()
+}

@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Problems collects everything wrong with a command's flags and files, so that
+// one run reports it all. The zero value is ready to use.
+type Problems struct {
+	errors   []string
+	warnings []string
+}
+
+// Add records a problem. The key is a flag ("--upstream") or a place in a file;
+// value is what the user wrote there, or "" if they wrote nothing.
+func (p *Problems) Add(key, value, problem, fix string) {
+	p.errors = append(p.errors, describe(key, value, problem)+"\n    fix: "+fix)
+}
+
+// Warn records something that works, though probably not as the user means.
+func (p *Problems) Warn(key, value, problem string) {
+	p.warnings = append(p.warnings, describe(key, value, problem))
+}
+
+// Warnings returns what Warn recorded, in order.
+func (p *Problems) Warnings() []string { return p.warnings }
+
+// Err returns a *UsageError that lists every problem, or nil if there is none.
+func (p *Problems) Err() error {
+	if len(p.errors) == 0 {
+		return nil
+	}
+	heading := "1 problem"
+	if len(p.errors) > 1 {
+		heading = fmt.Sprintf("%d problems", len(p.errors))
+	}
+	return &UsageError{heading + ":\n  " + strings.Join(p.errors, "\n  ")}
+}
+
+func describe(key, value, problem string) string {
+	if value == "" {
+		return key + ": " + problem
+	}
+	return fmt.Sprintf("%s=%q: %s", key, value, problem)
+}
+
+// UsageError means that the command did nothing, because its input was wrong.
+type UsageError struct{ message string }
+
+func (e *UsageError) Error() string { return e.message }

@@ -1,0 +1,184 @@
+// Package kube is a small JSON client for the Kubernetes API, whose credential
+// can be replaced while it is in use.
+//
+// It takes TLS and authentication from client-go but not its typed clients,
+// which link every API group, nor its request builder, which queues at five
+// requests a second, retries behind the caller's back and can log bodies.
+package kube
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+
+	"github.com/rbacgate/rbacgate/internal/version"
+)
+
+const maxErrorBody = 64 << 10
+
+// Client calls one API server. A path is the whole request path with its query,
+// such as "/api/v1/nodes?limit=500", with names already escaped.
+//
+// A reply outside 2xx is an *errors.StatusError of k8s.io/apimachinery; a
+// failure to get any reply is a *url.Error. Nothing is retried.
+type Client struct {
+	current atomic.Pointer[connection]
+}
+
+type connection struct {
+	host      string
+	client    *http.Client
+	transport *http.Transport
+}
+
+// New returns a client that acts as config says.
+func New(config *rest.Config) (*Client, error) {
+	c := &Client{}
+	return c, c.Use(config)
+}
+
+// Use makes later requests go out as config says, on new connections, since a
+// client certificate is only presented when one opens. Requests in flight finish.
+func (c *Client) Use(config *rest.Config) error {
+	config = rest.CopyConfig(config)
+	config.UserAgent = "rbacgate/" + version.String()
+	host, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return err
+	}
+	tlsConfig, err := rest.TLSConfigFor(config)
+	if err != nil {
+		return err
+	}
+	transport := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSClientConfig:     tlsConfig,
+		TLSHandshakeTimeout: 10 * time.Second,
+		IdleConnTimeout:     90 * time.Second,
+		DisableCompression:  true,
+		ForceAttemptHTTP2:   true,
+		// Without pings, every request would go on using a connection whose
+		// other end has vanished.
+		HTTP2: &http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 5 * time.Second},
+	}
+	if config.Proxy != nil {
+		transport.Proxy = config.Proxy
+	}
+	authenticated, err := rest.HTTPWrappersForConfig(config, transport)
+	if err != nil {
+		return err
+	}
+	old := c.current.Swap(&connection{
+		host:      strings.TrimSuffix(host.String(), "/"),
+		transport: transport,
+		client: &http.Client{
+			Transport: authenticated,
+			// A redirect would take our credential and the body somewhere else.
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	})
+	if old != nil {
+		old.transport.CloseIdleConnections()
+	}
+	return nil
+}
+
+// Close closes the connections that are not in use.
+func (c *Client) Close() { c.current.Load().transport.CloseIdleConnections() }
+
+// Get reads the object or list at path into out.
+func (c *Client) Get(ctx context.Context, path string, out any) error {
+	return c.call(ctx, http.MethodGet, path, nil, out)
+}
+
+// Create posts in to the collection at path, and reads the result into out unless that is nil.
+func (c *Client) Create(ctx context.Context, path string, in, out any) error {
+	return c.call(ctx, http.MethodPost, path, in, out)
+}
+
+// Update replaces the object at path, and reads the result into out unless that is nil.
+func (c *Client) Update(ctx context.Context, path string, in, out any) error {
+	return c.call(ctx, http.MethodPut, path, in, out)
+}
+
+// MergePatch applies a JSON merge patch, and reads the result into out unless that is nil.
+func (c *Client) MergePatch(ctx context.Context, path string, patch, out any) error {
+	return c.call(ctx, http.MethodPatch, path, patch, out)
+}
+
+// Delete deletes the object at path.
+func (c *Client) Delete(ctx context.Context, path string) error {
+	return c.call(ctx, http.MethodDelete, path, nil, nil)
+}
+
+// Stream returns the body of a GET, such as a watch. The caller closes it.
+func (c *Client) Stream(ctx context.Context, path string) (io.ReadCloser, error) {
+	return c.send(ctx, http.MethodGet, path, nil)
+}
+
+func (c *Client) call(ctx context.Context, method, path string, in, out any) error {
+	body, err := c.send(ctx, method, path, in)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = body.Close() }()
+	reply, err := io.ReadAll(body)
+	if err != nil {
+		return &url.Error{Op: method, URL: path, Err: err}
+	}
+	if out == nil {
+		return nil
+	}
+	if err := json.Unmarshal(reply, out); err != nil {
+		return fmt.Errorf("%s %s: reading the reply: %w", method, path, err)
+	}
+	return nil
+}
+
+func (c *Client) send(ctx context.Context, method, path string, in any) (io.ReadCloser, error) {
+	var body []byte
+	if in != nil {
+		var err error
+		if body, err = json.Marshal(in); err != nil {
+			return nil, err
+		}
+	}
+	conn := c.current.Load()
+	request, err := http.NewRequestWithContext(ctx, method, conn.host+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Accept", "application/json")
+	if method == http.MethodPatch {
+		request.Header.Set("Content-Type", "application/merge-patch+json")
+	} else if in != nil {
+		request.Header.Set("Content-Type", "application/json")
+	}
+	response, err := conn.client.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode/100 == 2 {
+		return response.Body, nil
+	}
+	defer func() { _ = response.Body.Close() }()
+	var status metav1.Status
+	if json.NewDecoder(io.LimitReader(response.Body, maxErrorBody)).Decode(&status) == nil && int(status.Code) == response.StatusCode {
+		return nil, &apierrors.StatusError{ErrStatus: status}
+	}
+	return nil, apierrors.NewGenericServerResponse(response.StatusCode, method, schema.GroupResource{}, "", response.Status, 0, false)
+}
