@@ -1,0 +1,172 @@
+// Package certstore is the only code that knows the layout of a gate's
+// certificate directory. Format 1, which every later release must still open:
+//
+//	format                the text "1"
+//	client.pem            certificate chain, then its key
+//	serving.pem           the same
+//	client-pending.key    the key of a request that is not yet answered
+//	serving-pending.key   the same
+//
+// Each file may be missing, has mode 0600 and is replaced by a rename. A
+// certificate shares a file with its key, so no crash can mismatch the two.
+package certstore
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"k8s.io/client-go/util/keyutil"
+
+	"github.com/rbacgate/rbacgate/internal/names"
+	"github.com/rbacgate/rbacgate/internal/reload"
+)
+
+const (
+	formatFile = "format"
+	format     = "1"
+)
+
+// ErrUnknownFormat means that the directory belongs to a later release. Nothing
+// in it is read, written or removed.
+var ErrUnknownFormat = errors.New("this release only knows format " + format)
+
+// Usage says which of a gate's two certificates is meant.
+type Usage string
+
+// The two usages.
+const (
+	Client  Usage = names.UsageClient
+	Serving Usage = names.UsageServing
+)
+
+func (u Usage) pairFile() string    { return string(u) + ".pem" }
+func (u Usage) pendingFile() string { return string(u) + "-pending.key" }
+
+// Owner is the user that the gate runs as.
+type Owner struct{ UID, GID int }
+
+// Store is one certificate directory. It holds no state, so it sees what other
+// processes write there.
+type Store struct {
+	dir   string
+	owner *Owner
+}
+
+// Open returns the store in dir, which the first write creates. With an owner,
+// which needs root, writes give the directory and their files to that user.
+func Open(dir string, owner *Owner) *Store { return &Store{dir: dir, owner: owner} }
+
+// Path returns the file that holds a certificate and its key.
+func (s *Store) Path(usage Usage) string { return filepath.Join(s.dir, usage.pairFile()) }
+
+// Load returns a stored certificate with its key and Leaf, expired or not, or
+// an error that is fs.ErrNotExist if there is none. For read, pass
+// reload.ReadFile, or the function from reload.Watch to follow changes.
+func (s *Store) Load(usage Usage, read reload.ReadFunc) (*tls.Certificate, error) {
+	if _, err := s.checkFormat(read); err != nil {
+		return nil, err
+	}
+	data, err := read(s.Path(usage))
+	if err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(data, data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", s.Path(usage), err)
+	}
+	return &pair, nil
+}
+
+// Save replaces a certificate and its key. A running gate picks them up at its
+// next poll. A key that is not the certificate's is refused.
+func (s *Store) Save(usage Usage, pair *tls.Certificate) error {
+	var data []byte
+	for _, der := range pair.Certificate {
+		data = append(data, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
+	}
+	key, err := encodeKey(pair.PrivateKey)
+	if err != nil {
+		return err
+	}
+	data = append(data, key...)
+	if _, err := tls.X509KeyPair(data, data); err != nil {
+		return err
+	}
+	return s.write(usage.pairFile(), data)
+}
+
+// PendingKey returns the key of the request under way, or an error that is
+// fs.ErrNotExist if there is none.
+func (s *Store) PendingKey(usage Usage) (crypto.Signer, error) {
+	if _, err := s.checkFormat(reload.ReadFile); err != nil {
+		return nil, err
+	}
+	path := filepath.Join(s.dir, usage.pendingFile())
+	data, err := reload.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	key, err := keyutil.ParsePrivateKeyPEM(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	signer, ok := key.(crypto.Signer)
+	if !ok {
+		return nil, fmt.Errorf("%s: the key cannot sign", path)
+	}
+	return signer, nil
+}
+
+// SavePendingKey keeps the key of a request that is about to be made.
+func (s *Store) SavePendingKey(usage Usage, key crypto.Signer) error {
+	data, err := encodeKey(key)
+	if err != nil {
+		return err
+	}
+	return s.write(usage.pendingFile(), data)
+}
+
+// DropPendingKey forgets the request under way, if there is one.
+func (s *Store) DropPendingKey(usage Usage) error {
+	if _, err := s.checkFormat(reload.ReadFile); err != nil {
+		return err
+	}
+	if err := os.Remove(filepath.Join(s.dir, usage.pendingFile())); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// checkFormat fails unless the directory is in our format, and reports whether
+// it says so. One with no marker, or an emptied one, counts as format 1.
+func (s *Store) checkFormat(read reload.ReadFunc) (marked bool, err error) {
+	path := filepath.Join(s.dir, formatFile)
+	data, err := read(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	switch found := string(bytes.TrimSpace(data)); found {
+	case "":
+		return false, nil
+	case format:
+		return true, nil
+	default:
+		return false, fmt.Errorf("%s says %.8q: %w", path, found, ErrUnknownFormat)
+	}
+}
+
+func encodeKey(key crypto.PrivateKey) ([]byte, error) {
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	if err != nil {
+		return nil, err
+	}
+	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), nil
+}

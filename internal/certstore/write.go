@@ -1,0 +1,100 @@
+package certstore
+
+import (
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/rbacgate/rbacgate/internal/reload"
+)
+
+// abandonedAfter is far longer than any write takes.
+const abandonedAfter = time.Minute
+
+// write replaces one file, after making the directory and its format marker.
+//
+// Root may be writing into a directory that the gate controls, so no name in it
+// is followed: a file is created exclusively, changed through its descriptor,
+// and renamed over whatever is there.
+func (s *Store) write(name string, data []byte) error {
+	marked, err := s.checkFormat(reload.ReadFile)
+	if err != nil {
+		return err
+	}
+	if err := s.makeDir(); err != nil {
+		return err
+	}
+	if !marked {
+		if err := s.replace(formatFile, []byte(format+"\n")); err != nil {
+			return err
+		}
+	}
+	return s.replace(name, data)
+}
+
+func (s *Store) makeDir() error {
+	// The parents stay searchable, since they need not be the gate's.
+	if err := os.MkdirAll(filepath.Dir(filepath.Clean(s.dir)), 0o755); err != nil {
+		return err
+	}
+	if err := os.Mkdir(s.dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if s.owner == nil {
+		return nil
+	}
+	// The kubelet may have made the directory, or root the marker.
+	err := os.Lchown(filepath.Join(s.dir, formatFile), s.owner.UID, s.owner.GID)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return errors.Join(err, os.Chown(s.dir, s.owner.UID, s.owner.GID), os.Chmod(s.dir, 0o700))
+}
+
+func (s *Store) replace(name string, data []byte) error {
+	prefix := "." + name + ".tmp-"
+	temp := filepath.Join(s.dir, prefix+rand.Text())
+	defer func() { _ = os.Remove(temp) }()
+	if err := s.create(temp, data); err != nil {
+		return err
+	}
+	if err := os.Rename(temp, filepath.Join(s.dir, name)); err != nil {
+		return err
+	}
+	dir, err := os.Open(s.dir)
+	if err != nil {
+		return err
+	}
+	s.sweep(dir, prefix)
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+func (s *Store) create(path string, data []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	if s.owner != nil {
+		err = errors.Join(err, file.Chown(s.owner.UID, s.owner.GID))
+	}
+	return errors.Join(err, file.Sync(), file.Close())
+}
+
+// sweep removes what killed writers left behind, since it may hold a key. A
+// recent file is spared: `install` and the gate can write at the same time.
+func (s *Store) sweep(dir *os.File, prefix string) {
+	entries, _ := dir.ReadDir(-1)
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), prefix) {
+			continue
+		}
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > abandonedAfter {
+			_ = os.Remove(filepath.Join(s.dir, entry.Name()))
+		}
+	}
+}
