@@ -1,0 +1,117 @@
+{{- if .Values.daemonSets.enabled }}
+{{- $gates := .Values.daemonSets }}
+{{- $presets := dict "control-plane" list "workers" list }}
+{{- $owners := dict (toString (int $gates.port)) "daemonSets.port" }}
+{{- range $name, $preset := .Values.presets }}
+  {{- if $preset.enabled }}
+    {{- $port := toString (int $preset.port) }}
+    {{- with get $owners $port }}
+      {{- fail (printf "presets.%s.port=%s: %s has the same port; give each its own" $name $port .) }}
+    {{- end }}
+    {{- $_ := set $owners $port (printf "presets.%s.port" $name) }}
+    {{- $flag := printf "--preset=%s:%s" $name $port }}
+    {{- $_ := set $presets "control-plane" (append (get $presets "control-plane") $flag) }}
+    {{- if and (eq $name "kube-proxy") $gates.workers.enabled }}
+      {{- $_ := set $presets "workers" (list $flag) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- if not (get $presets "control-plane") }}
+  {{- fail "presets: all are off, so the DaemonSets would serve nothing; enable one, or set daemonSets.enabled=false" }}
+{{- end }}
+
+{{- range $nodes, $args := $presets }}
+{{- if $args }}
+{{- $controlPlane := eq $nodes "control-plane" }}
+{{- $args = concat $args (list
+  "--node-name=$(NODE_NAME)"
+  "--node-ip=$(NODE_IPS)"
+  (printf "--proxy-endpoints-port=%d" (int $gates.port))
+  "--rotate-certificates"
+  "--rotate-server-certificates"
+  "--cert-dir=/var/lib/rbacgate"
+  (print "--serving-signer-name=" $.Values.certificates.servingSignerName)
+  (print "--client-signer-name=" $.Values.certificates.clientSignerName)
+  (print "--certificate-lifetime=" $.Values.certificates.lifetime)) }}
+{{- with $.Values.certificates.servingDNSName }}
+  {{- $args = append $args (print "--serving-sans=" .) }}
+{{- end }}
+{{- if $controlPlane }}
+  {{- $args = append $args (print "--outage-grace=" $gates.controlPlane.outageGrace) }}
+{{- end }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: rbacgate-{{ $nodes }}
+  namespace: {{ toJson $.Release.Namespace }}
+  labels:
+    {{- include "rbacgate.labels" $ | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: rbacgate
+      app.kubernetes.io/component: gate
+      rbacgate/nodes: {{ $nodes }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # The old gate must let go of the node's ports before the new one starts.
+      maxSurge: 0
+      maxUnavailable: {{ ternary "1" "10%" $controlPlane }}
+  template:
+    metadata:
+      labels:
+        {{- include "rbacgate.labels" $ | nindent 8 }}
+        app.kubernetes.io/component: gate
+        rbacgate/nodes: {{ $nodes }}
+    spec:
+      serviceAccountName: rbacgate
+      hostNetwork: true
+      {{- include "rbacgate.pod" $ | nindent 6 }}
+      {{- if and (not $controlPlane) $gates.workers.nodeSelector }}
+      nodeSelector: {{ toJson $gates.workers.nodeSelector }}
+      {{- end }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - {key: node-role.kubernetes.io/control-plane, operator: {{ ternary "Exists" "DoesNotExist" $controlPlane }}}
+              - {key: kubernetes.io/os, operator: In, values: [linux]}
+      tolerations:
+      - operator: Exists
+      containers:
+      - name: rbacgate
+        {{- include "rbacgate.container" $ | nindent 8 }}
+        {{- include "rbacgate.args" (concat $args $gates.extraArgs) | nindent 8 }}
+        env:
+        - name: NODE_NAME
+          valueFrom:
+            fieldRef: {fieldPath: spec.nodeName}
+        - name: NODE_IPS
+          valueFrom:
+            fieldRef: {fieldPath: status.hostIPs}
+        # The components' pods declare their ports, and declaring those again would
+        # make this pod unschedulable. This one keeps two gates off one node.
+        ports:
+        - name: https
+          containerPort: {{ int $gates.port }}
+          hostPort: {{ int $gates.port }}
+        livenessProbe:
+          httpGet: {path: /livez, port: https, scheme: HTTPS}
+          timeoutSeconds: 5
+        readinessProbe:
+          httpGet: {path: /readyz, port: https, scheme: HTTPS}
+          timeoutSeconds: 5
+        resources:
+          {{- toYaml $gates.resources | nindent 10 }}
+        volumeMounts:
+        - {name: certificates, mountPath: /var/lib/rbacgate}
+      volumes:
+      # Keys outlive a container's restart, and are not written to the node's disk.
+      - name: certificates
+        emptyDir: {medium: Memory, sizeLimit: 1Mi}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,15 @@
+{{- if .Values.createNamespace -}}
+# Whoever can create pods here can act as the approver, and is thereby a cluster administrator.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ toJson .Release.Namespace }}
+  labels:
+    {{- include "rbacgate.labels" . | nindent 4 }}
+    {{- if .Values.daemonSets.enabled }}
+    # Only this level admits the host's network, which is the one privilege that gates use.
+    pod-security.kubernetes.io/enforce: privileged
+    {{- else }}
+    pod-security.kubernetes.io/enforce: restricted
+    {{- end }}
+{{- end }}
