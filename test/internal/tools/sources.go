@@ -1,0 +1,116 @@
+package tools
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+)
+
+// Root returns the top of the checkout that the working directory is in.
+func Root() (string, error) {
+	dir, err := os.Getwd()
+	if err != nil {
+		return "", err
+	}
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "test", "internal", "tools")); err == nil {
+			return dir, nil
+		}
+	}
+	return "", errors.New("the working directory is not in a checkout of rbacgate")
+}
+
+// buildGate builds this checkout as `make build` does. Go relinks only after a change.
+func (s store) buildGate() (string, error) {
+	root, err := Root()
+	if err != nil {
+		return "", err
+	}
+	file := filepath.Join(s.dir, fmt.Sprintf("checkout-%.8x", sha256.Sum256([]byte(root))), "rbacgate")
+	return file, locked(filepath.Dir(file), func() error { return goBuild(root, "./cmd/rbacgate", file) })
+}
+
+func (s store) buildEtcd(file string) error {
+	root, err := Root()
+	if err != nil {
+		return err
+	}
+	return goBuild(filepath.Join(root, "test", "internal", "tools", "etcd"), "go.etcd.io/etcd/server/v3", file)
+}
+
+func goBuild(dir, pkg, file string) error {
+	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", file, pkg)
+	cmd.Dir = dir
+	cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0")
+	return run(cmd)
+}
+
+func (s store) goInstall(pkg string) func(file string) error {
+	return func(file string) error {
+		cmd := exec.Command("go", "install", "-trimpath", pkg)
+		cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0", "GOBIN="+filepath.Dir(file))
+		return run(cmd)
+	}
+}
+
+// fromConda takes one program out of a conda package. They are Go programs,
+// which need nothing else from their environment.
+func (s store) fromConda(spec, file string) error {
+	prefix := file + ".env"
+	err := run(exec.Command(s.micromamba, "create", "--yes", "--no-deps", "--override-channels", "--channel=conda-forge", "--prefix="+prefix, spec))
+	if err != nil {
+		return err
+	}
+	return os.Rename(filepath.Join(prefix, "bin", filepath.Base(file)), file)
+}
+
+// download fetches one of Kubernetes' release binaries, and checks it against the published sum.
+func (s store) download(name, file string) error {
+	url := fmt.Sprintf("%s/v%s/bin/linux/%s/%s", s.releases, KubernetesVersion, runtime.GOARCH, name)
+	if err := s.curl(url+".sha256", file+".sha256", "--silent"); err != nil {
+		return err
+	}
+	published, err := os.ReadFile(file + ".sha256")
+	if err != nil {
+		return err
+	}
+	if err := s.curl(url, file, "--progress-bar"); err != nil {
+		return err
+	}
+	f, err := os.Open(file)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = f.Close() }()
+	hash := sha256.New()
+	if _, err := io.Copy(hash, f); err != nil {
+		return err
+	}
+	want, _, _ := strings.Cut(strings.TrimSpace(string(published)), " ")
+	if got := fmt.Sprintf("%x", hash.Sum(nil)); got != want {
+		return fmt.Errorf("%s has the checksum %s, but %.64q is published; it was discarded, so try again", url, got, want)
+	}
+	return os.Chmod(file, 0o755)
+}
+
+func (s store) curl(url, file, display string) error {
+	cmd := exec.Command("curl", "--fail", "--location", "--proto-redir", "=https", "--retry", "3", "--show-error", display, "--output", file, url)
+	cmd.Stderr = s.progress
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("curl %s: %w", url, err)
+	}
+	return nil
+}
+
+func run(cmd *exec.Cmd) error {
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", cmd, err, output)
+	}
+	return nil
+}

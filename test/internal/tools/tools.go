@@ -1,0 +1,164 @@
+// Package tools provides the programs that the tests and the demo run, at
+// pinned versions. Each is fetched or built once, into the user's cache folder,
+// which parallel test packages and other checkouts share.
+package tools
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// The pinned versions. etcd/go.mod pins etcd's dependencies as well.
+const (
+	KubernetesVersion = "1.34.3"
+	EtcdVersion       = "3.6.17"
+	helmVersion       = "4.2.0"
+	linterVersion     = "2.12.2"
+)
+
+// Path returns the file of the named program, after fetching it if it is not in
+// the cache, with progress on standard error. The names are etcd,
+// kube-apiserver, kube-controller-manager, kube-scheduler, kubectl, kubeadm,
+// kubelet, kube-proxy, helm, golangci-lint, and rbacgate, which is built from
+// this checkout. Any other is looked up on PATH.
+func Path(name string) (string, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	s := store{dir: filepath.Join(cache, "rbacgate"), releases: "https://dl.k8s.io/release", progress: os.Stderr}
+	s.micromamba, _ = exec.LookPath("micromamba")
+	return s.path(name)
+}
+
+// Must is Path for tests. A missing program fails the test.
+func Must(t testing.TB, name string) string {
+	t.Helper()
+	path, err := Path(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+type store struct {
+	dir        string
+	releases   string // where Kubernetes' release downloads are
+	micromamba string // empty where there is none
+	progress   io.Writer
+}
+
+// program says where one comes from: the conda package where there is one and
+// micromamba is at hand, else whatever fallback puts at file.
+type program struct {
+	version  string
+	conda    string
+	fallback func(file string) error
+}
+
+func (s store) program(name string) (program, bool) {
+	download := func(file string) error { return s.download(name, file) }
+	switch name {
+	case "etcd":
+		return program{EtcdVersion, "", s.buildEtcd}, true
+	case "kube-apiserver", "kube-controller-manager", "kube-scheduler":
+		return program{KubernetesVersion, "kubernetes-server", download}, true
+	case "kubeadm", "kubelet", "kube-proxy":
+		return program{KubernetesVersion, "kubernetes-node", download}, true
+	case "kubectl":
+		return program{KubernetesVersion, "kubernetes-client", download}, true
+	case "helm":
+		return program{helmVersion, "kubernetes-helm", s.goInstall("helm.sh/helm/v4/cmd/helm@v" + helmVersion)}, true
+	case "golangci-lint":
+		return program{linterVersion, "golangci-lint", s.goInstall("github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v" + linterVersion)}, true
+	}
+	return program{}, false
+}
+
+func (s store) path(name string) (string, error) {
+	if name == "rbacgate" {
+		return s.buildGate()
+	}
+	p, pinned := s.program(name)
+	if !pinned {
+		path, err := exec.LookPath(name)
+		if err != nil {
+			return "", fmt.Errorf("%w; docs/development.md lists the packages to install", err)
+		}
+		return path, nil
+	}
+	file := filepath.Join(s.dir, name+"-"+p.version+"-"+runtime.GOARCH, name)
+	if _, err := os.Stat(file); err == nil {
+		return file, nil
+	}
+	if err := locked(filepath.Dir(file), func() error { return s.install(p, file) }); err != nil {
+		return "", fmt.Errorf("getting %s %s: %w", name, p.version, err)
+	}
+	return file, nil
+}
+
+// install makes file appear whole or not at all.
+func (s store) install(p program, file string) error {
+	if _, err := os.Stat(file); err == nil {
+		return nil // another process held the lock before us
+	}
+	partial := filepath.Join(filepath.Dir(file), "partial")
+	if err := os.RemoveAll(partial); err != nil {
+		return err
+	}
+	if err := os.Mkdir(partial, 0o755); err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(partial) }()
+	name := filepath.Base(file)
+	defer s.announce("Getting " + name + " " + p.version + ", once")()
+	get := p.fallback
+	if p.conda != "" && s.micromamba != "" {
+		get = func(file string) error { return s.fromConda(p.conda+"=="+p.version, file) }
+	}
+	if err := get(filepath.Join(partial, name)); err != nil {
+		return err
+	}
+	return os.Rename(filepath.Join(partial, name), file)
+}
+
+// announce prints what, and then that it goes on, until done is called.
+func (s store) announce(what string) (done func()) {
+	fmt.Fprintf(s.progress, "%s...\n", what)
+	start, stop, stopped := time.Now(), make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		for tick := time.Tick(10 * time.Second); ; {
+			select {
+			case <-tick:
+				fmt.Fprintf(s.progress, "  still at it, %s\n", time.Since(start).Round(time.Second))
+			case <-stop:
+				return
+			}
+		}
+	}()
+	return func() { close(stop); <-stopped }
+}
+
+// locked creates dir, and runs f while no other process does so for it.
+func locked(dir string, f func() error) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	lock, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = lock.Close() }()
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+		return err
+	}
+	return f()
+}
