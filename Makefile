@@ -1,0 +1,67 @@
+# docs/development.md describes each target.
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+IMAGE ?= localhost/rbacgate:dev
+ENGINE ?= $(firstword $(foreach engine,docker podman buildah,$(shell command -v $(engine))))
+DIST ?= dist
+PLATFORMS ?= linux/amd64 linux/arm64
+
+# Every target compiles the same way, so they share one build cache.
+export CGO_ENABLED := 0
+export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false
+
+build = go build -ldflags='-s -w -X github.com/rbacgate/rbacgate/internal/version.release=$(VERSION)' -o $(1) ./cmd/rbacgate
+tool = go -C test run ./cmd/tool
+control-plane = etcd kube-apiserver kube-controller-manager kube-scheduler kubectl rbacgate
+
+# Go's test cache cannot see that the binary under test has changed. These tests
+# mostly wait, so more run at once than there are cores.
+go-test = go -C test test -count=1 -parallel=8
+
+.PHONY: build test e2e lint vet demo bench manifests dist image clean
+
+build:
+	$(call build,bin/rbacgate)
+
+test:
+	CGO_ENABLED=1 go test -race ./...
+	@$(tool) $(control-plane) helm >/dev/null
+	$(go-test) -p=3 -timeout=15m $$(go -C test list ./... | grep -v /test/e2e/)
+
+e2e:
+	@$(tool) $(control-plane) helm kubeadm kubelet kube-proxy >/dev/null
+	$(go-test) -p=2 -timeout=30m ./e2e/...
+
+lint:
+	linter=$$($(tool) golangci-lint) && "$$linter" run && cd test && "$$linter" run
+
+vet:
+	go vet ./...
+	go -C test vet ./...
+
+demo:
+	@go -C test run ./demo $(if $(ONCE),--once)
+
+bench:
+	go -C test run ./bench $(ARGS)
+
+manifests:
+	helm=$$($(tool) helm) && HELM="$$helm" deploy/render.sh
+
+dist:
+	mkdir -p '$(DIST)'
+	rm -f '$(DIST)'/rbacgate_*.tar.gz
+	set -e; stage=$$(mktemp -d); trap 'rm -r "$$stage"' EXIT; cp LICENSE README.md "$$stage"; \
+	for platform in $(PLATFORMS); do \
+		export GOOS=$${platform%/*} GOARCH=$${platform#*/}; \
+		$(call build,"$$stage/rbacgate"); \
+		tar -czf '$(DIST)/rbacgate_$(VERSION)'_$${GOOS}_$$GOARCH.tar.gz --owner=0 --group=0 -C "$$stage" rbacgate LICENSE README.md; \
+	done
+	cd '$(DIST)' && sha256sum rbacgate_*.tar.gz >SHA256SUMS
+
+image:
+	$(if $(ENGINE),,$(error make image needs docker, podman or buildah))
+	$(ENGINE) build --build-arg VERSION='$(VERSION)' $(IMAGE_FLAGS) --tag '$(IMAGE)' .
+
+clean:
+	rm -rf bin dist
