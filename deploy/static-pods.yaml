@@ -18,6 +18,67 @@ metadata:
   labels:
     app.kubernetes.io/name: rbacgate
 ---
+# Approving for the client signer is as strong as cluster-admin. The admission
+# policy rbacgate-approver narrows it to requests that gates made.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rbacgate-approver
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [get, list, watch]
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests/approval]
+  verbs: [patch]
+- apiGroups: [certificates.k8s.io]
+  resources: [signers]
+  resourceNames:
+  - "kubernetes.io/kube-apiserver-client"
+  - "kubernetes.io/kubelet-serving"
+  verbs: [approve]
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch]
+- apiGroups: [networking.k8s.io]
+  resources: [servicecidrs]
+  verbs: [list]
+---
+# What a gate may do with its own client certificate: ask about its callers,
+# renew its certificates, and read the metrics of components that authorize again.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rbacgate-gate
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [create, get, watch]
+- nonResourceURLs: [/metrics, /metrics/resources, /metrics/slis]
+  verbs: [get]
+---
+# What a gate may do before it has that certificate: ask for it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rbacgate-bootstrap
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [create, get, watch]
+---
 # Bind this to your scraper.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -28,6 +89,88 @@ metadata:
 rules:
 - nonResourceURLs: [/metrics, /metrics/resources, /metrics/slis]
   verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rbacgate-approver
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: rbacgate-approver
+subjects:
+- kind: ServiceAccount
+  name: rbacgate-approver
+  namespace: "rbacgate-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rbacgate-gate
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: rbacgate-gate
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: rbacgate:nodes
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rbacgate-bootstrap
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: rbacgate-bootstrap
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:bootstrappers:rbacgate
+---
+# The API server's own addresses, and Events about objects with no namespace,
+# are both kept in "default".
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: rbacgate-approver
+  namespace: default
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [""]
+  resources: [services]
+  resourceNames: [kubernetes]
+  verbs: [get]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: rbacgate-approver
+  namespace: default
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: rbacgate-approver
+subjects:
+- kind: ServiceAccount
+  name: rbacgate-approver
+  namespace: "rbacgate-system"
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -97,3 +240,44 @@ spec:
           requests:
             cpu: 5m
             memory: 24Mi
+---
+# RBAC can limit an approver to a signer, but not to requesters. With this
+# policy, the approver's token is of no use without a gate's credential as well.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: rbacgate-approver
+  labels:
+    app.kubernetes.io/name: rbacgate
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups: [certificates.k8s.io]
+      apiVersions: ["*"]
+      resources: [certificatesigningrequests/approval]
+      operations: [UPDATE]
+  matchConditions:
+  - name: by-the-approver
+    expression: request.userInfo.username == 'system:serviceaccount:rbacgate-system:rbacgate-approver'
+  variables:
+  - name: user
+    expression: oldObject.spec.?username.orValue('')
+  - name: groups
+    expression: oldObject.spec.?groups.orValue([])
+  validations:
+  - expression: >-
+      (variables.user.startsWith('rbacgate:node:') && 'rbacgate:nodes' in variables.groups) ||
+      (variables.user.startsWith('system:bootstrap:') && 'system:bootstrappers:rbacgate' in variables.groups)
+    reason: Forbidden
+    message: the rbacgate approver may decide only requests that a gate made
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: rbacgate-approver
+  labels:
+    app.kubernetes.io/name: rbacgate
+spec:
+  policyName: rbacgate-approver
+  validationActions: [Deny]

@@ -41,7 +41,7 @@ roleRef:
 subjects:
 - kind: ServiceAccount
   name: rbacgate-approver
-  namespace: {{ .Release.Namespace | quote }}
+  namespace: {{ toJson .Release.Namespace }}
 ---
 # The API server's own addresses, and Events about objects with no namespace,
 # are both kept in "default".
@@ -78,5 +78,5 @@ roleRef:
 subjects:
 - kind: ServiceAccount
   name: rbacgate-approver
-  namespace: {{ .Release.Namespace | quote }}
+  namespace: {{ toJson .Release.Namespace }}
 {{- end }}

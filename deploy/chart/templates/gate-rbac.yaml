@@ -63,5 +63,5 @@ subjects:
 {{- if .Values.daemonSets.enabled }}
 - kind: ServiceAccount
   name: rbacgate
-  namespace: {{ .Release.Namespace | quote }}
+  namespace: {{ toJson .Release.Namespace }}
 {{- end }}
