@@ -6,6 +6,7 @@
 //	serving.pem           the same
 //	client-pending.key    the key of a request that is not yet answered
 //	serving-pending.key   the same
+//	cluster.kubeconfig    the API server's address and CA, with no credential
 //
 // Each file may be missing, has mode 0600 and is replaced by a rename. A
 // certificate shares a file with its key, so no crash can mismatch the two.
@@ -30,8 +31,9 @@ import (
 )
 
 const (
-	formatFile = "format"
-	format     = "1"
+	format      = "1"
+	formatFile  = "format"
+	clusterFile = "cluster.kubeconfig"
 )
 
 // ErrUnknownFormat means that the directory belongs to a later release. Nothing
@@ -71,10 +73,7 @@ func (s *Store) Path(usage Usage) string { return filepath.Join(s.dir, usage.pai
 // an error that is fs.ErrNotExist if there is none. For read, pass
 // reload.ReadFile, or the function from reload.Watch to follow changes.
 func (s *Store) Load(usage Usage, read reload.ReadFunc) (*tls.Certificate, error) {
-	if _, err := s.checkFormat(read); err != nil {
-		return nil, err
-	}
-	data, err := read(s.Path(usage))
+	data, err := s.read(usage.pairFile(), read)
 	if err != nil {
 		return nil, err
 	}
@@ -88,15 +87,10 @@ func (s *Store) Load(usage Usage, read reload.ReadFunc) (*tls.Certificate, error
 // Save replaces a certificate and its key. A running gate picks them up at its
 // next poll. A key that is not the certificate's is refused.
 func (s *Store) Save(usage Usage, pair *tls.Certificate) error {
-	var data []byte
-	for _, der := range pair.Certificate {
-		data = append(data, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
-	}
-	key, err := encodeKey(pair.PrivateKey)
+	data, err := Encode(pair)
 	if err != nil {
 		return err
 	}
-	data = append(data, key...)
 	if _, err := tls.X509KeyPair(data, data); err != nil {
 		return err
 	}
@@ -106,14 +100,11 @@ func (s *Store) Save(usage Usage, pair *tls.Certificate) error {
 // PendingKey returns the key of the request under way, or an error that is
 // fs.ErrNotExist if there is none.
 func (s *Store) PendingKey(usage Usage) (crypto.Signer, error) {
-	if _, err := s.checkFormat(reload.ReadFile); err != nil {
-		return nil, err
-	}
-	path := filepath.Join(s.dir, usage.pendingFile())
-	data, err := reload.ReadFile(path)
+	data, err := s.read(usage.pendingFile(), reload.ReadFile)
 	if err != nil {
 		return nil, err
 	}
+	path := filepath.Join(s.dir, usage.pendingFile())
 	key, err := keyutil.ParsePrivateKeyPEM(data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
@@ -145,6 +136,25 @@ func (s *Store) DropPendingKey(usage Usage) error {
 	return nil
 }
 
+// Cluster returns what SaveCluster kept, or an error that is fs.ErrNotExist.
+func (s *Store) Cluster(read reload.ReadFunc) ([]byte, error) { return s.read(clusterFile, read) }
+
+// SaveCluster keeps a kubeconfig that says where the API server is, so that the
+// bootstrap kubeconfig can be deleted once it has been used.
+func (s *Store) SaveCluster(kubeconfig []byte) error {
+	if old, err := s.Cluster(reload.ReadFile); err == nil && bytes.Equal(old, kubeconfig) {
+		return nil
+	}
+	return s.write(clusterFile, kubeconfig)
+}
+
+func (s *Store) read(name string, read reload.ReadFunc) ([]byte, error) {
+	if _, err := s.checkFormat(read); err != nil {
+		return nil, err
+	}
+	return read(filepath.Join(s.dir, name))
+}
+
 // checkFormat fails unless the directory is in our format, and reports whether
 // it says so. One with no marker, or an emptied one, counts as format 1.
 func (s *Store) checkFormat(read reload.ReadFunc) (marked bool, err error) {
@@ -161,6 +171,16 @@ func (s *Store) checkFormat(read reload.ReadFunc) (marked bool, err error) {
 	default:
 		return false, fmt.Errorf("%s says %.8q: %w", path, found, ErrUnknownFormat)
 	}
+}
+
+// Encode returns a pair as PEM: the chain, then the key.
+func Encode(pair *tls.Certificate) ([]byte, error) {
+	var data []byte
+	for _, der := range pair.Certificate {
+		data = append(data, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
+	}
+	key, err := encodeKey(pair.PrivateKey)
+	return append(data, key...), err
 }
 
 func encodeKey(key crypto.PrivateKey) ([]byte, error) {

@@ -1,0 +1,119 @@
+package identity
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/rotation"
+)
+
+var errNoAPI = errors.New("the gate has no API server to ask")
+
+// connection is a client for one version of the files and one certificate. A
+// certificate is presented only when a connection opens, so each gets its own.
+type connection struct {
+	access *access
+	cert   *rotation.Certificate
+	api    *kube.Client
+}
+
+// Create posts in to the API server as the gate. Its errors are kube.Client's,
+// or a plain one while the gate has no credential.
+func (i *Identity) Create(ctx context.Context, path string, in, out any) error {
+	api, as, err := i.connect()
+	if err != nil {
+		return err
+	}
+	err = api.Create(ctx, path, in, out)
+	as.Observe(err)
+	return err
+}
+
+// UpstreamCredential returns the gate's own certificate or else its token, and
+// never a credential that can bootstrap. The pointer changes only when the
+// certificate does.
+func (i *Identity) UpstreamCredential() (cert *tls.Certificate, token string, err error) {
+	if i.client != nil {
+		current := i.client.Current()
+		if err := current.Lapsed(); err != nil {
+			return nil, "", noCertificate(err)
+		}
+		return current.Pair, "", nil
+	}
+	switch a := i.access.Load(); {
+	case a == nil || a.user == nil:
+		return nil, "", errors.New("the gate has no credential of its own")
+	case a.user.cert != nil:
+		return a.user.cert, "", nil
+	case a.user.auth.Token != "":
+		return nil, a.user.auth.Token, nil
+	default:
+		return nil, "", errors.New("the gate's kubeconfig holds neither a client certificate nor a token")
+	}
+}
+
+func noCertificate(why error) error { return fmt.Errorf("the gate's own client certificate: %w", why) }
+
+// connect returns a client that acts as the gate and, if that is with a rotated
+// certificate, which. An expired one is still tried, so that an API server that
+// is down keeps looking like an outage.
+func (i *Identity) connect() (*kube.Client, *rotation.Certificate, error) {
+	if i.client == nil {
+		if a := i.access.Load(); a != nil {
+			return a.api, nil, nil
+		}
+		return nil, nil, errNoAPI
+	}
+	i.connectionMu.Lock()
+	defer i.connectionMu.Unlock()
+	a, cert := i.access.Load(), i.client.Current()
+	if cert == nil {
+		return nil, nil, noCertificate(cert.Lapsed())
+	}
+	if old := i.connection; old.access != a || old.cert != cert {
+		pair, err := certstore.Encode(cert.Pair)
+		if err != nil {
+			return nil, nil, err
+		}
+		own := &user{auth: &clientcmdapi.AuthInfo{ClientCertificateData: pair, ClientKeyData: pair}}
+		api, err := credentials{cluster: a.cluster, user: own}.connect()
+		if err != nil {
+			return nil, nil, err
+		}
+		i.connection = connection{access: a, cert: cert, api: api}
+		if old.api != nil {
+			old.api.Close()
+		}
+	}
+	return i.connection.api, cert, nil
+}
+
+// connectForServing never bootstraps: the approver grants a serving certificate
+// only to the holder of the node's client certificate.
+func (i *Identity) connectForServing() (*kube.Client, *rotation.Certificate, error) {
+	if i.client != nil {
+		if err := i.client.Current().Lapsed(); err != nil {
+			return nil, nil, noCertificate(err)
+		}
+	}
+	return i.connect()
+}
+
+func (i *Identity) connectForClient() (*kube.Client, *rotation.Certificate, error) {
+	a, current := i.access.Load(), i.client.Current()
+	lapsed := current.Lapsed() != nil
+	switch {
+	case a.user != nil && (lapsed || current.Refused()):
+		return a.api, nil, nil
+	case lapsed:
+		return nil, nil, errors.New("there is no credential to bootstrap with: run rbacgate install again, or supply --bootstrap-kubeconfig")
+	default:
+		return i.connect()
+	}
+}

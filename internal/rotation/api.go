@@ -1,0 +1,148 @@
+package rotation
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/rbacgate/rbacgate/internal/kube"
+)
+
+const (
+	requestsPath = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
+	callTimeout  = 15 * time.Second
+)
+
+// errDeleted means that a request went away undecided.
+var errDeleted = errors.New("the request was deleted")
+
+// signingRequest is the part of a CertificateSigningRequest that a gate uses.
+type signingRequest struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Metadata   struct {
+		Name   string            `json:"name"`
+		Labels map[string]string `json:"labels"`
+	} `json:"metadata"`
+	Spec struct {
+		Request           []byte   `json:"request"`
+		SignerName        string   `json:"signerName"`
+		ExpirationSeconds int64    `json:"expirationSeconds"`
+		Usages            []string `json:"usages"`
+	} `json:"spec"`
+	Status struct {
+		Certificate []byte      `json:"certificate"`
+		Conditions  []condition `json:"conditions"`
+	} `json:"status,omitzero"`
+}
+
+// condition is Approved, Denied or Failed. The API allows these no status but True.
+type condition struct {
+	Type    string `json:"type"`
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}
+
+func (s *signingRequest) condition(kind string) *condition {
+	for _, c := range s.Status.Conditions {
+		if c.Type == kind {
+			return &c
+		}
+	}
+	return nil
+}
+
+func (s *signingRequest) decided() bool {
+	return len(s.Status.Certificate) > 0 || s.condition("Denied") != nil || s.condition("Failed") != nil
+}
+
+// submit makes sure that the request exists. It returns its state, and the
+// resource version to watch from. A list by name costs the API server as little
+// as a get, and unlike an old object's own version, its version can be watched.
+func submit(ctx context.Context, api *kube.Client, want *signingRequest) (*signingRequest, string, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	var list struct {
+		Metadata metav1.ListMeta  `json:"metadata"`
+		Items    []signingRequest `json:"items"`
+	}
+	if err := api.Get(ctx, requestsPath+"?"+selecting(want).Encode(), &list); err != nil {
+		return nil, "", err
+	}
+	if len(list.Items) > 0 {
+		return &list.Items[0], list.Metadata.ResourceVersion, nil
+	}
+	// An earlier create may have arrived after all. The watch will show it.
+	if err := api.Create(ctx, requestsPath, want, nil); err != nil && !apierrors.IsAlreadyExists(err) {
+		return nil, "", err
+	}
+	return want, list.Metadata.ResourceVersion, nil
+}
+
+// await watches one request until it is decided or patience runs out, and
+// returns its last state.
+func await(ctx context.Context, api *kube.Client, state *signingRequest, version string, patience time.Duration) (*signingRequest, error) {
+	start := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, patience+callTimeout)
+	defer cancel()
+	query := selecting(state)
+	query.Set("watch", "true")
+	query.Set("resourceVersion", version)
+	query.Set("timeoutSeconds", strconv.Itoa(int(patience/time.Second)))
+	body, err := api.Stream(ctx, requestsPath+"?"+query.Encode())
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = body.Close() }()
+
+	for events := json.NewDecoder(body); !state.decided(); {
+		next, err := nextState(events)
+		switch {
+		case err == nil:
+			state = next
+		// A watch that ends at once counts as an error, so that it is backed off.
+		case errors.Is(err, io.EOF) && time.Since(start) > patience/2:
+			return state, nil
+		default:
+			return nil, fmt.Errorf("watching: %w", err)
+		}
+	}
+	return state, nil
+}
+
+func nextState(events *json.Decoder) (*signingRequest, error) {
+	var event struct {
+		Type   string          `json:"type"`
+		Object json.RawMessage `json:"object"`
+	}
+	if err := events.Decode(&event); err != nil {
+		return nil, err
+	}
+	switch event.Type {
+	case "DELETED":
+		return nil, errDeleted
+	case "ERROR":
+		failure := &apierrors.StatusError{}
+		if err := json.Unmarshal(event.Object, &failure.ErrStatus); err != nil {
+			return nil, err
+		}
+		return nil, failure
+	default:
+		state := &signingRequest{}
+		return state, json.Unmarshal(event.Object, state)
+	}
+}
+
+// selecting selects by name, so that thousands of waiting gates do not get each
+// other's events.
+func selecting(request *signingRequest) url.Values {
+	return url.Values{"fieldSelector": {"metadata.name=" + request.Metadata.Name}}
+}
