@@ -11,7 +11,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rbacgate/rbacgate/internal/kube"
 )
@@ -64,39 +63,35 @@ func (s *signingRequest) decided() bool {
 	return len(s.Status.Certificate) > 0 || s.condition("Denied") != nil || s.condition("Failed") != nil
 }
 
-// submit makes sure that the request exists. It returns its state, and the
-// resource version to watch from. A list by name costs the API server as little
-// as a get, and unlike an old object's own version, its version can be watched.
-func submit(ctx context.Context, api *kube.Client, want *signingRequest) (*signingRequest, string, error) {
+// submit makes sure that the request exists, and returns its state.
+func submit(ctx context.Context, api *kube.Client, want *signingRequest) (*signingRequest, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	var list struct {
-		Metadata metav1.ListMeta  `json:"metadata"`
-		Items    []signingRequest `json:"items"`
-	}
-	if err := api.Get(ctx, requestsPath+"?"+selecting(want).Encode(), &list); err != nil {
-		return nil, "", err
-	}
-	if len(list.Items) > 0 {
-		return &list.Items[0], list.Metadata.ResourceVersion, nil
+	state := &signingRequest{}
+	if err := api.Get(ctx, requestsPath+"/"+want.Metadata.Name, state); !apierrors.IsNotFound(err) {
+		return state, err
 	}
 	// An earlier create may have arrived after all. The watch will show it.
 	if err := api.Create(ctx, requestsPath, want, nil); err != nil && !apierrors.IsAlreadyExists(err) {
-		return nil, "", err
+		return nil, err
 	}
-	return want, list.Metadata.ResourceVersion, nil
+	return want, nil
 }
 
 // await watches one request until it is decided or patience runs out, and
 // returns its last state.
-func await(ctx context.Context, api *kube.Client, state *signingRequest, version string, patience time.Duration) (*signingRequest, error) {
+func await(ctx context.Context, api *kube.Client, state *signingRequest, patience time.Duration) (*signingRequest, error) {
 	start := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, patience+callTimeout)
 	defer cancel()
-	query := selecting(state)
-	query.Set("watch", "true")
-	query.Set("resourceVersion", version)
-	query.Set("timeoutSeconds", strconv.Itoa(int(patience/time.Second)))
+	// By name, so that thousands of waiting gates do not get each other's events.
+	// With no resource version it opens with the present state, and so cannot be
+	// too old, however long the request has been pending.
+	query := url.Values{
+		"watch":          {"true"},
+		"fieldSelector":  {"metadata.name=" + state.Metadata.Name},
+		"timeoutSeconds": {strconv.Itoa(int(patience / time.Second))},
+	}
 	body, err := api.Stream(ctx, requestsPath+"?"+query.Encode())
 	if err != nil {
 		return nil, err
@@ -139,10 +134,4 @@ func nextState(events *json.Decoder) (*signingRequest, error) {
 		state := &signingRequest{}
 		return state, json.Unmarshal(event.Object, state)
 	}
-}
-
-// selecting selects by name, so that thousands of waiting gates do not get each
-// other's events.
-func selecting(request *signingRequest) url.Values {
-	return url.Values{"fieldSelector": {"metadata.name=" + request.Metadata.Name}}
 }

@@ -127,7 +127,7 @@ func (n *renewer) ask(ctx context.Context, api *kube.Client, reason error) (name
 		return "", nil, err
 	}
 	name = want.Metadata.Name
-	state, version, err := submit(ctx, api, want)
+	state, err = submit(ctx, api, want)
 	if err != nil || state.decided() {
 		return name, state, err
 	}
@@ -139,7 +139,7 @@ func (n *renewer) ask(ctx context.Context, api *kube.Client, reason error) (name
 	if n.stuck {
 		limit = wait.Jitter(patience, 1)
 	}
-	state, err = await(ctx, api, state, version, limit)
+	state, err = await(ctx, api, state, limit)
 	return name, state, err
 }
 
