@@ -42,6 +42,14 @@ func (c *Cluster) kubectl(input string, args ...string) (string, error) {
 	return string(output), err
 }
 
+// AddControlPlaneNode creates a Node with the control-plane label and an InternalIP. No kubelet is behind it.
+func (c *Cluster) AddControlPlaneNode(name, ip string) error {
+	return c.Client.Create(context.Background(), "/api/v1/nodes", map[string]any{
+		"metadata": metav1.ObjectMeta{Name: name, Labels: map[string]string{"node-role.kubernetes.io/control-plane": ""}},
+		"status":   map[string]any{"addresses": []map[string]string{{"type": "InternalIP", "address": ip}}},
+	}, nil)
+}
+
 // User names a user, or a service account by Account.User, in a grant.
 func User(name string) rbacv1.Subject { return rbacv1.Subject{Kind: rbacv1.UserKind, Name: name} }
 
