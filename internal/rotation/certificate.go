@@ -53,8 +53,8 @@ type Certificate struct {
 func renewalTime(leaf *x509.Certificate, issued time.Time) time.Time {
 	sum := sha256.Sum256(leaf.Raw)
 	share := 0.7 + 0.2*float64(binary.BigEndian.Uint32(sum[:]))/math.MaxUint32
-	// Round drops the monotonic reading: expiry goes by the wall clock.
-	return issued.Round(0).Add(time.Duration(share * float64(leaf.NotAfter.Sub(issued))))
+	// UTC also drops the monotonic reading: expiry goes by the wall clock.
+	return issued.UTC().Add(time.Duration(share * float64(leaf.NotAfter.Sub(issued))))
 }
 
 // issueTime estimates when a stored certificate was signed.

@@ -152,7 +152,14 @@ func (n *renewer) retry(name string, err error) time.Duration {
 		n.key = nil
 	}
 	n.counter(resultError).Inc()
-	n.log.Warn("certificate request interrupted", "csr", name, "error", err, "retry", pause.Round(time.Millisecond))
+	log := n.log.With("csr", name, "error", err, "retry", pause.Round(time.Millisecond))
+	switch {
+	case apierrors.IsUnauthorized(err):
+		log = log.With("fix", "if this lasts, the credential has expired or is another cluster's: replace the bootstrap kubeconfig, or run rbacgate install again")
+	case apierrors.IsForbidden(err):
+		log = log.With("fix", "let this user create, get and watch certificatesigningrequests, as rbacgate's manifests do")
+	}
+	log.Warn("certificate request interrupted")
 	return pause
 }
 
@@ -220,7 +227,12 @@ func (n *renewer) rejected(name, result, why string) {
 	pause := n.rejections.next()
 	n.key, n.quietUntil = nil, time.Now().Add(pause)
 	n.counter(result).Inc()
-	n.log.Warn("certificate request "+result, "csr", name, "reason", why, "retry", pause.Round(time.Millisecond))
+	log := n.log.With("csr", name, "reason", why, "retry", pause.Round(time.Millisecond))
+	if result == resultDenied {
+		log.Warn("certificate request denied")
+	} else {
+		log.Warn("certificate request failed")
+	}
 }
 
 func (n *renewer) newKey() error {

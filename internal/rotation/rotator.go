@@ -145,7 +145,12 @@ func (r *Rotator) choose() {
 	r.runnerUp.recheck(r.config.Request, ca)
 	if stored := r.runnerUp; stored != nil && stored.worth() >= r.Current().worth() {
 		r.unsaved = false
-		r.use(stored, "using the stored certificate")
+		r.use(stored)
+		if problem := stored.Problem(); problem != nil {
+			r.log.Warn("using the stored certificate until there is a better one", "problem", problem)
+		} else {
+			r.log.Info("using the stored certificate", "expires", stored.Pair.Leaf.NotAfter, "renews", stored.renewAt)
+		}
 		if stored.due() == nil {
 			r.abandon()
 		}
@@ -168,15 +173,9 @@ func (r *Rotator) examine(pair *tls.Certificate, justIssued bool) (*Certificate,
 }
 
 // use is called with mu held.
-func (r *Rotator) use(c *Certificate, message string, details ...any) {
+func (r *Rotator) use(c *Certificate) {
 	r.runnerUp = nil
 	r.current.Store(c)
-	details = append(details, "expires", c.Pair.Leaf.NotAfter)
-	if problem := c.Problem(); problem != nil {
-		r.log.Warn(message+", for want of a better one", append(details, "problem", problem)...)
-	} else {
-		r.log.Info(message, append(details, "renews", c.renewAt.UTC().Truncate(time.Second))...)
-	}
 	if r.config.OnChange != nil {
 		r.config.OnChange()
 	}
@@ -189,7 +188,8 @@ func (r *Rotator) accept(c *Certificate, request string) {
 	if err := r.save(c); err != nil {
 		r.log.Warn("cannot save the certificate; carrying on from memory", "error", err)
 	}
-	r.use(c, "certificate issued", "csr", request)
+	r.use(c)
+	r.log.Info("certificate issued", "csr", request, "expires", c.Pair.Leaf.NotAfter, "renews", c.renewAt)
 }
 
 // saveAgain makes up for a save that failed or a file that was lost.
