@@ -61,3 +61,25 @@ approver:
   resources:
     requests: {cpu: 5m, memory: 24Mi}
     limits: {memory: 128Mi}
+
+monitoring:
+  # Put on the ServiceMonitors and the PrometheusRule, for your Prometheus to select them by.
+  labels: {}
+  # Headless Services for the components, the gates and the approver. The
+  # ServiceMonitors need them, so enabling those renders these too.
+  services:
+    enabled: false
+  serviceMonitors:
+    enabled: false
+    # Empty for Prometheus's own.
+    interval: ""
+    # Also scrape the components. Turn off if other ServiceMonitors already do.
+    components: true
+    # A Secret in the release's namespace whose key "token" Prometheus scrapes
+    # with. When empty, it reads its own pod's token from the file.
+    tokenSecret: ""
+  prometheusRule:
+    enabled: false
+  # A ConfigMap with the label that Grafana's dashboard sidecar looks for.
+  dashboard:
+    enabled: false

@@ -43,3 +43,19 @@ args:
 - {{ toJson . }}
 {{- end }}
 {{- end }}
+
+{{/*
+The components that have a gate, as YAML: for each, its port, the labels that
+kubeadm gives its pods, and the job that kube-prometheus-stack's rules and
+dashboards expect. kube-proxy is not a static pod, so it has no sidecar.
+*/}}
+{{- define "rbacgate.components" -}}
+{{- range $name, $preset := .Values.presets }}
+{{- if and $preset.enabled (or $.Values.daemonSets.enabled (ne $name "kube-proxy")) }}
+{{ $name }}:
+  port: {{ int $preset.port }}
+  selector: { {{ ternary "k8s-app" "component" (eq $name "kube-proxy") }}: {{ $name }} }
+  job: {{ ternary "kube-etcd" $name (eq $name "etcd") }}
+{{- end }}
+{{- end }}
+{{- end }}
