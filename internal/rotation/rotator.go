@@ -116,12 +116,11 @@ func (r *Rotator) loadStored(read reload.ReadFunc) error {
 		}
 		r.runnerUp, err = r.examine(pair, false)
 	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // a removal is deliberate, so the key is not written back
+	}
 	if err != nil {
-		// What we hold is now the only copy.
 		r.unsaved = current != nil
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
-		}
 		return err
 	}
 	r.choose()
@@ -192,7 +191,7 @@ func (r *Rotator) accept(c *Certificate, request string) {
 	r.log.Info("certificate issued", "csr", request, "expires", c.Pair.Leaf.NotAfter, "renews", c.renewAt)
 }
 
-// saveAgain makes up for a save that failed or a file that was lost.
+// saveAgain makes up for a save that failed or a file that was damaged.
 func (r *Rotator) saveAgain() {
 	r.mu.Lock()
 	defer r.mu.Unlock()

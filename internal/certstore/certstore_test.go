@@ -1,0 +1,220 @@
+package certstore
+
+import (
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/rbacgate/rbacgate/internal/reload"
+)
+
+const fixtureDir = "testdata/format1"
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func fixture(t *testing.T, usage Usage) *tls.Certificate {
+	t.Helper()
+	pair, err := Open(fixtureDir, nil).Load(usage, reload.ReadFile)
+	check(t, err)
+	return pair
+}
+
+func copyOfFixture(t *testing.T) string {
+	t.Helper()
+	dir := t.TempDir()
+	check(t, os.CopyFS(dir, os.DirFS(fixtureDir)))
+	return dir
+}
+
+func contents(t *testing.T, dir string) map[string]string {
+	t.Helper()
+	entries, err := os.ReadDir(dir)
+	check(t, err)
+	files := map[string]string{}
+	for _, entry := range entries {
+		data, err := os.ReadFile(filepath.Join(dir, entry.Name()))
+		check(t, err)
+		files[entry.Name()] = string(data)
+	}
+	return files
+}
+
+// Copying through the API shows that format 1 is both read and written.
+func TestFormat1(t *testing.T) {
+	t.Parallel()
+	dir := filepath.Join(t.TempDir(), "new", "pki")
+	from, to := Open(fixtureDir, nil), Open(dir, nil)
+	for _, usage := range []Usage{Client, Serving} {
+		check(t, to.Save(usage, fixture(t, usage)))
+		key, err := from.PendingKey(usage)
+		check(t, err)
+		check(t, to.SavePendingKey(usage, key))
+	}
+	cluster, err := from.Cluster(reload.ReadFile)
+	check(t, err)
+	check(t, to.SaveCluster(cluster))
+
+	if diff := cmp.Diff(contents(t, fixtureDir), contents(t, dir)); diff != "" {
+		t.Error(diff)
+	}
+	modes := map[string]fs.FileMode{".": 0o700}
+	for name := range contents(t, dir) {
+		modes[name] = 0o600
+	}
+	for name, want := range modes {
+		info, err := os.Stat(filepath.Join(dir, name))
+		check(t, err)
+		if info.Mode().Perm() != want {
+			t.Errorf("%s has mode %v, want %v", name, info.Mode().Perm(), want)
+		}
+	}
+}
+
+func TestUnknownFormatIsNeitherReadNorChanged(t *testing.T) {
+	t.Parallel()
+	dir := copyOfFixture(t)
+	store := Open(dir, nil)
+	key, err := store.PendingKey(Client)
+	check(t, err)
+	for _, marker := range []string{"2\n", "10", "{\"version\": 2}"} {
+		check(t, os.WriteFile(filepath.Join(dir, "format"), []byte(marker), 0o600))
+		before := contents(t, dir)
+		_, loadErr := store.Load(Client, reload.ReadFile)
+		_, keyErr := store.PendingKey(Client)
+		_, clusterErr := store.Cluster(reload.ReadFile)
+		for call, err := range []error{
+			loadErr, keyErr, clusterErr, store.Save(Client, fixture(t, Serving)),
+			store.SavePendingKey(Serving, key), store.DropPendingKey(Client), store.SaveCluster(nil),
+		} {
+			if !errors.Is(err, ErrUnknownFormat) {
+				t.Errorf("marker %q, call %d: %v", marker, call, err)
+			}
+		}
+		if diff := cmp.Diff(before, contents(t, dir)); diff != "" {
+			t.Error(diff)
+		}
+	}
+}
+
+func TestFilesSavedByHand(t *testing.T) {
+	t.Parallel()
+	for _, marker := range []string{"", "\ufeff1\r\n"} {
+		dir := copyOfFixture(t)
+		store := Open(dir, nil)
+		edited := "\ufeff# from the vault\n" + contents(t, dir)["client.pem"]
+		check(t, os.WriteFile(store.Path(Client), bytes.ReplaceAll([]byte(edited), []byte("\n"), []byte("\r\n")), 0o600))
+		check(t, os.WriteFile(filepath.Join(dir, "format"), []byte(marker), 0o600))
+		pair, err := store.Load(Client, reload.ReadFile)
+		check(t, err)
+		if !pair.Leaf.Equal(fixture(t, Client).Leaf) {
+			t.Error("read another certificate")
+		}
+	}
+}
+
+func TestTruncatedPairIsRefused(t *testing.T) {
+	t.Parallel()
+	whole := []byte(contents(t, fixtureDir)["serving.pem"])
+	for size := range len(bytes.TrimSpace(whole)) {
+		_, err := Open("", nil).Load(Serving, func(path string) ([]byte, error) {
+			if path == "format" {
+				return []byte("1"), nil
+			}
+			return whole[:size], nil
+		})
+		if err == nil {
+			t.Fatalf("accepted the first %d of %d bytes", size, len(whole))
+		}
+	}
+}
+
+func TestSaveRefusesAnotherKey(t *testing.T) {
+	t.Parallel()
+	store, pair := Open(t.TempDir(), nil), fixture(t, Client)
+	pair.PrivateKey = fixture(t, Serving).PrivateKey
+	if store.Save(Client, pair) == nil {
+		t.Error("saved a certificate with another's key")
+	}
+	if _, err := store.Load(Client, reload.ReadFile); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("Load: %v, want no file", err)
+	}
+}
+
+func TestReadersSeeOnlyWholePairs(t *testing.T) {
+	t.Parallel()
+	store := Open(copyOfFixture(t), nil)
+	var writers sync.WaitGroup
+	for _, pair := range []*tls.Certificate{fixture(t, Client), fixture(t, Serving)} {
+		writers.Go(func() {
+			for range 20 {
+				_, err := store.Load(Client, reload.ReadFile)
+				if err = errors.Join(err, store.Save(Client, pair)); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	writers.Wait()
+}
+
+func TestSaveReplacesALinkInsteadOfFollowingIt(t *testing.T) {
+	t.Parallel()
+	elsewhere := copyOfFixture(t)
+	store := Open(t.TempDir(), nil)
+	check(t, os.Symlink(filepath.Join(elsewhere, "client.pem"), store.Path(Client)))
+	check(t, store.Save(Client, fixture(t, Serving)))
+	if diff := cmp.Diff(contents(t, fixtureDir), contents(t, elsewhere)); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestAbandonedTemporaryFilesAreRemoved(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	const abandoned, inUse = ".client.pem.tmp-OLD", ".client.pem.tmp-NEW"
+	check(t, os.WriteFile(filepath.Join(dir, abandoned), nil, 0o600))
+	check(t, os.WriteFile(filepath.Join(dir, inUse), nil, 0o600))
+	check(t, os.Chtimes(filepath.Join(dir, abandoned), time.Time{}, time.Now().Add(-time.Hour)))
+	check(t, Open(dir, nil).Save(Client, fixture(t, Client)))
+	files := contents(t, dir)
+	if _, kept := files[abandoned]; kept {
+		t.Error("the abandoned file was kept")
+	}
+	if _, kept := files[inUse]; !kept {
+		t.Error("another writer's file was removed")
+	}
+}
+
+func TestOwner(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	err := Open(dir, &Owner{UID: 65532, GID: 65533}).Save(Client, fixture(t, Client))
+	if os.Geteuid() != 0 {
+		if !errors.Is(err, fs.ErrPermission) {
+			t.Fatalf("without root: %v, want a permission error", err)
+		}
+		return
+	}
+	check(t, err)
+	for _, name := range []string{".", "format", "client.pem"} {
+		var stat syscall.Stat_t
+		check(t, syscall.Stat(filepath.Join(dir, name), &stat))
+		if stat.Uid != 65532 || stat.Gid != 65533 {
+			t.Errorf("%s belongs to %d:%d", name, stat.Uid, stat.Gid)
+		}
+	}
+}

@@ -1,0 +1,285 @@
+package identity
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/rbacgate/rbacgate/internal/reload"
+)
+
+// The common names of pairA and pairB.
+const (
+	nameA = "rbacgate:node:cp1.example.com"
+	nameB = "system:node:rbacgate:cp1.example.com"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	check(t, err)
+	return string(data)
+}
+
+func write(t *testing.T, dir, name, content string) string {
+	t.Helper()
+	path := filepath.Join(dir, name)
+	check(t, os.WriteFile(path, []byte(content), 0o600))
+	return path
+}
+
+func kubeconfig(server, cluster, user string) string {
+	return fmt.Sprintf(`apiVersion: v1
+kind: Config
+clusters:
+- {name: c, cluster: {server: %q, %s}}
+contexts:
+- {name: x, context: {cluster: c, user: u}}
+current-context: x
+users:
+- {name: u, user: {%s}}
+`, server, cluster, user)
+}
+
+func embedded(t *testing.T, pair string) string {
+	data := base64.StdEncoding.EncodeToString([]byte(read(t, pair)))
+	return "client-certificate-data: " + data + ", client-key-data: " + data
+}
+
+// mirror starts a server that replies with the credential it was shown, and
+// returns a folder that holds its ca.crt.
+func mirror(t *testing.T) (server *httptest.Server, dir string) {
+	server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		shown := r.Header.Get("Authorization")
+		if len(r.TLS.PeerCertificates) > 0 {
+			shown += r.TLS.PeerCertificates[0].Subject.CommonName
+		}
+		_ = json.NewEncoder(w).Encode(shown)
+	}))
+	server.TLS, server.EnableHTTP2 = &tls.Config{ClientAuth: tls.RequestClientCert}, true
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	dir = t.TempDir()
+	write(t, dir, "ca.crt", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
+	return server, dir
+}
+
+type loaded struct {
+	*Identity
+	t       *testing.T
+	files   *reload.Poller
+	metrics *prometheus.Registry
+}
+
+func load(t *testing.T, options *Options, needs Needs) loaded {
+	t.Helper()
+	if problems, _ := validate(options, needs); problems != "" {
+		t.Fatal(problems)
+	}
+	log, metrics := slog.New(slog.NewTextHandler(t.Output(), nil)), prometheus.NewPedanticRegistry()
+	files := reload.NewPoller(time.Hour, log, metrics)
+	identity, err := Load(options, needs, files, log, metrics)
+	check(t, err)
+	return loaded{identity, t, files, metrics}
+}
+
+// expectShown polls the files, and checks what the API server and an upstream are then shown.
+func (l loaded) expectShown(want string) {
+	l.t.Helper()
+	l.files.Poll()
+	var toAPI string
+	check(l.t, l.Create(l.t.Context(), "/", nil, &toAPI))
+	cert, token, err := l.UpstreamCredential()
+	check(l.t, err)
+	toUpstream := "Bearer " + token
+	if cert != nil {
+		toUpstream = cert.Leaf.Subject.CommonName + token
+	}
+	if toAPI != want || toUpstream != want {
+		l.t.Errorf("the API server is shown %q and an upstream %q, want %q", toAPI, toUpstream, want)
+	}
+}
+
+// expectSources checks the expiry metric's series, each given as "source usage".
+func (l loaded) expectSources(want ...string) {
+	l.t.Helper()
+	families, err := l.metrics.Gather()
+	check(l.t, err)
+	var got []string
+	for _, family := range families {
+		for _, series := range family.GetMetric() {
+			if family.GetName() == "rbacgate_certificate_expiry_timestamp_seconds" {
+				got = append(got, series.GetLabel()[0].GetValue()+" "+series.GetLabel()[1].GetValue())
+			}
+		}
+	}
+	if !slices.Equal(got, want) {
+		l.t.Errorf("series %q, want %q", got, want)
+	}
+}
+
+func TestSelfSignedCertificateCanBePinned(t *testing.T) {
+	t.Parallel()
+	l := load(t, parse(t), Needs{NodeIPs: []netip.Addr{netip.MustParseAddr("::ffff:192.0.2.1"), netip.MustParseAddr("fe80::1%eth0")}})
+	leaf, pinned := l.ServingCertificate().Leaf, x509.NewCertPool()
+	pinned.AddCert(leaf)
+	hosts := []string{"192.0.2.1", "fe80::1", "localhost", "127.0.0.1", "::1"}
+	if hostname, _ := os.Hostname(); isDNSName(strings.ToLower(hostname)) {
+		hosts = append(hosts, hostname)
+	}
+	for _, host := range hosts {
+		_, err := leaf.Verify(x509.VerifyOptions{Roots: pinned, DNSName: host})
+		check(t, err)
+	}
+	if leaf.IsCA || leaf.PublicKeyAlgorithm != x509.ECDSA || l.ClusterCA() != nil {
+		t.Errorf("CA: %v, key: %v, cluster CA: %v", leaf.IsCA, leaf.PublicKeyAlgorithm, l.ClusterCA())
+	}
+	check(t, l.Ready())
+	l.expectSources("self-signed serving")
+}
+
+func TestCertificateWrittenBeforeItsKey(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	l := load(t, parse(t,
+		"--tls-cert-file="+write(t, dir, "crt", read(t, pairA)),
+		"--tls-private-key-file="+write(t, dir, "key", read(t, pairA))), Needs{})
+	for _, step := range [][2]string{{"crt", nameA}, {"key", nameB}} {
+		write(t, dir, step[0], read(t, pairB))
+		l.files.Poll()
+		if got := l.ServingCertificate().Leaf.Subject.CommonName; got != step[1] {
+			t.Errorf("after the new %s: serving %s, want %s", step[0], got, step[1])
+		}
+	}
+	l.expectSources("file serving")
+}
+
+func TestKubeconfigIsReloaded(t *testing.T) {
+	t.Parallel()
+	server, dir := mirror(t)
+	save := func(user string) string {
+		return write(t, dir, "kubeconfig", kubeconfig(server.URL, "certificate-authority: ca.crt", user))
+	}
+	l := load(t, parse(t, "--kubeconfig="+save(embedded(t, pairA))), Needs{API: true})
+	l.expectShown(nameA)
+	l.expectSources("file client", "self-signed serving")
+	ca := l.ClusterCA()
+
+	whole := read(t, save(embedded(t, pairB)))
+	l.expectShown(nameB)
+	cert, _, _ := l.UpstreamCredential()
+	for _, bad := range []string{"", "{", whole[:len(whole)/2], whole[:strings.Index(whole, "users:")]} {
+		write(t, dir, "kubeconfig", bad)
+		l.expectShown(nameB)
+	}
+	write(t, dir, "kubeconfig", "\ufeff---\r\n# saved on Windows\r\n"+strings.ReplaceAll(whole, "\n", "\r\n"))
+	l.expectShown(nameB)
+	if again, _, _ := l.UpstreamCredential(); again != cert || l.ClusterCA() != ca {
+		t.Error("an unchanged certificate or CA has a new pointer")
+	}
+
+	write(t, dir, "pair.pem", read(t, pairA))
+	save("client-certificate: pair.pem, client-key: pair.pem")
+	l.expectShown(nameA)
+	write(t, dir, "pair.pem", read(t, pairB))
+	l.expectShown(nameB)
+
+	save("tokenFile: token") // before the file exists
+	l.expectShown(nameB)
+	write(t, dir, "token", "\ufeffone\r\n")
+	l.expectShown("Bearer one")
+	write(t, dir, "token", "\n")
+	l.expectShown("Bearer one")
+
+	write(t, dir, "ca.crt", read(t, pairA)+read(t, filepath.Join(dir, "ca.crt")))
+	write(t, dir, "token", "two")
+	l.expectShown("Bearer two")
+	if l.ClusterCA().Equal(ca) {
+		t.Error("the new CA bundle was not loaded")
+	}
+}
+
+func TestServiceAccountIsReloaded(t *testing.T) {
+	server, dir := mirror(t)
+	host, port, _ := net.SplitHostPort(server.Listener.Addr().String())
+	t.Setenv("KUBERNETES_SERVICE_HOST", host)
+	t.Setenv("KUBERNETES_SERVICE_PORT", port)
+	options := parse(t)
+	options.serviceAccountDir = dir
+	if problems, _ := validate(options, Needs{API: true}); !strings.Contains(problems, "service account is unusable") {
+		t.Errorf("with no token: %q", problems)
+	}
+	write(t, dir, "token", "one")
+	l := load(t, options, Needs{API: true})
+	l.expectShown("Bearer one")
+	write(t, dir, "token", "two")
+	l.expectShown("Bearer two")
+
+	// With rotation the same token may only bootstrap.
+	options = parse(t, "--rotate-certificates", "--node-name=cp1")
+	options.serviceAccountDir = dir
+	l = load(t, options, Needs{API: true})
+	var shown string
+	api, _, err := l.connectForClient()
+	check(t, err)
+	check(t, api.Get(t.Context(), "/", &shown))
+	if _, token, _ := l.UpstreamCredential(); shown != "Bearer two" || token != "" {
+		t.Errorf("bootstraps with %q, and shows an upstream %q", shown, token)
+	}
+}
+
+func TestBootstrapCredentialOnlyBootstraps(t *testing.T) {
+	t.Parallel()
+	server, dir := mirror(t)
+	certDir := t.TempDir()
+	args := []string{
+		"--rotate-certificates", "--node-name=cp1.example.com", "--cert-dir=" + certDir, "--client-signer-name=example.com/clients",
+		"--bootstrap-kubeconfig=" + write(t, dir, "bootstrap", kubeconfig(server.URL, "certificate-authority: ca.crt", "token: SECRET")),
+	}
+	l := load(t, parse(t, args...), Needs{API: true})
+	_, _, err := l.UpstreamCredential()
+	if err == nil || l.Create(t.Context(), "/", nil, nil) == nil || l.Ready() == nil {
+		t.Error("the gate acts before it has its certificate")
+	}
+	write(t, certDir, "client.pem", read(t, pairA))
+	l.expectShown(nameA)
+	check(t, l.Ready())
+
+	check(t, os.RemoveAll(dir))
+	l.expectShown(nameA)
+	load(t, parse(t, args...), Needs{API: true}).expectShown(nameA)
+	if strings.Contains(read(t, filepath.Join(certDir, "cluster.kubeconfig")), "SECRET") {
+		t.Error("the token was copied into the certificate directory")
+	}
+}
+
+func TestFormat1DirectoryIsEnough(t *testing.T) {
+	t.Parallel()
+	l := load(t, parse(t, "--rotate-certificates", "--rotate-server-certificates", "--node-name=cp1.example.com",
+		"--serving-sans=192.0.2.1", "--bootstrap-kubeconfig=/missing", "--cert-dir="+fixtureDir), Needs{API: true})
+	check(t, l.Ready())
+	l.expectSources("csr client", "csr serving")
+}

@@ -1,0 +1,180 @@
+package rotation
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/x509"
+	"errors"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/reload"
+)
+
+func expired(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Second) }
+
+func TestStaleStoredCertificateIsServedUntilReplaced(t *testing.T) {
+	for why, edit := range map[string]func(*x509.Certificate){
+		"it expired":             expired,
+		"it is not valid before": func(c *x509.Certificate) { c.NotBefore = time.Now().Add(day) },
+		"it is for [192.0.2.9]":  func(c *x509.Certificate) { c.IPAddresses = []net.IP{net.IPv4(192, 0, 2, 9)} },
+		"it is for [192.0.2.1 x": func(c *x509.Certificate) { c.DNSNames = []string{"x"} },
+	} {
+		t.Run(why, func(t *testing.T) {
+			simulate(t, certstore.Serving, func(_ *testing.T, w *world) {
+				stale := w.store(edit)
+				w.decide = leavePending
+				w.start()
+				w.expectInUse(stale)
+				w.expectLog(why)
+				w.locked(func() { w.signing(nil)(w.requests[0]) })
+				w.pass(time.Minute)
+				w.expectGood()
+			})
+		})
+	}
+}
+
+func TestAnotherIdentityIsNeverUsed(t *testing.T) {
+	for name, edit := range map[string]func(*x509.Certificate){
+		"node":  func(c *x509.Certificate) { c.Subject.CommonName = "rbacgate:node:cp2" },
+		"group": func(c *x509.Certificate) { c.Subject.Organization = append(c.Subject.Organization, "system:masters") },
+		"usage": func(c *x509.Certificate) { c.ExtKeyUsage[0] = x509.ExtKeyUsageServerAuth },
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, certstore.Client, func(t *testing.T, w *world) {
+				w.store(edit)
+				w.decide = leavePending
+				w.start()
+				if w.rotator.Current() != nil {
+					t.Error("it is in use")
+				}
+				w.expectLog("ignoring the stored certificate")
+			})
+		})
+	}
+}
+
+func TestNewCAIsFollowed(t *testing.T) {
+	simulate(t, certstore.Serving, func(t *testing.T, w *world) {
+		w.start()
+		w.trusted.Store(w.newSigner())
+		w.rotator.Reconsider()
+		w.pass(time.Second)
+		if _, err := w.expectGood().Verify(x509.VerifyOptions{Roots: w.trusted.Load()}); err != nil {
+			t.Error(err)
+		}
+		w.expectRequests(2, 2)
+	})
+}
+
+func TestResignedPairEndsTheWait(t *testing.T) {
+	simulate(t, certstore.Serving, func(_ *testing.T, w *world) {
+		w.decide = leavePending
+		w.start()
+		w.pass(time.Hour)
+		resigned := w.store(nil)
+		w.poll()
+		w.locked(func() {
+			w.calls = 0
+			w.signing(nil)(w.requests[0])
+		})
+		w.pass(day)
+		w.expectInUse(resigned)
+		w.expectCalls(0, 0)
+	})
+}
+
+func TestResignedPairMayArriveBeforeItsCA(t *testing.T) {
+	simulate(t, certstore.Serving, func(_ *testing.T, w *world) {
+		old := w.store(nil)
+		w.start()
+		ca := w.newSigner()
+		resigned := w.store(nil)
+		w.poll()
+		w.expectInUse(old)
+		w.trusted.Store(ca)
+		w.rotator.Reconsider()
+		w.pass(time.Hour)
+		w.expectInUse(resigned)
+		w.expectRequests(0, 0)
+	})
+}
+
+func TestDamagedFileIsMendedAndARemovedOneIsNot(t *testing.T) {
+	simulate(t, certstore.Client, func(t *testing.T, w *world) {
+		good := w.store(nil)
+		w.start()
+		if err := os.Truncate(filepath.Join(w.dir, "client.pem"), 100); err != nil {
+			t.Fatal(err)
+		}
+		w.poll()
+		w.pass(2 * time.Minute)
+		w.start()
+		w.expectInUse(good)
+
+		if err := os.RemoveAll(w.dir); err != nil {
+			t.Fatal(err)
+		}
+		w.poll()
+		w.pass(time.Hour)
+		w.expectInUse(good)
+		w.expectRequests(0, 0)
+		if _, err := os.Stat(w.dir); !errors.Is(err, fs.ErrNotExist) {
+			t.Errorf("the directory is back: %v", err)
+		}
+	})
+}
+
+func TestWorsePairDoesNotReplaceAGoodOne(t *testing.T) {
+	simulate(t, certstore.Client, func(_ *testing.T, w *world) {
+		good := w.store(nil)
+		w.start()
+		w.store(expired)
+		w.poll()
+		w.expectInUse(good)
+		w.expectLog("worse than the one in use: it expired")
+	})
+}
+
+func TestDirectoryThatBecomesWritable(t *testing.T) {
+	simulate(t, certstore.Client, func(t *testing.T, w *world) {
+		obstacle := filepath.Join(w.dir, "file")
+		w.dir = filepath.Join(obstacle, "pki")
+		if err := os.WriteFile(obstacle, nil, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		w.start()
+		issued := w.expectGood()
+		w.expectLog("carrying on from memory")
+		if err := os.Remove(obstacle); err != nil {
+			t.Fatal(err)
+		}
+		w.pass(2 * time.Minute)
+		w.start()
+		w.expectInUse(issued)
+	})
+}
+
+func TestPendingKeyOfTheStoredPairIsNotUsedAgain(t *testing.T) {
+	simulate(t, certstore.Client, func(t *testing.T, w *world) {
+		old := w.store(expired)
+		store := certstore.Open(w.dir, nil)
+		pair := must(store.Load(certstore.Client, reload.ReadFile))
+		if err := store.SavePendingKey(certstore.Client, pair.PrivateKey.(crypto.Signer)); err != nil {
+			t.Fatal(err)
+		}
+		w.start()
+		if bytes.Equal(w.expectGood().RawSubjectPublicKeyInfo, old.RawSubjectPublicKeyInfo) {
+			t.Error("the new certificate has the old key")
+		}
+		if _, err := store.PendingKey(certstore.Client); !errors.Is(err, fs.ErrNotExist) {
+			t.Errorf("pending key: %v, want none", err)
+		}
+	})
+}

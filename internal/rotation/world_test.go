@@ -1,0 +1,264 @@
+package rotation
+
+import (
+	"bytes"
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/json"
+	"encoding/pem"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"path"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/client-go/rest"
+
+	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/reload"
+)
+
+const day = 24 * time.Hour
+
+// world is a rotator and a fake CSR API on synctest's clock. It is for what
+// takes days, and for answers that no real signer gives. test/certificates has
+// the real API server.
+type world struct {
+	t       *testing.T
+	request Request
+	dir     string
+	trusted atomic.Pointer[x509.CertPool]
+
+	rotator *Rotator
+	files   *reload.Poller
+	stop    func()
+
+	mu     sync.Mutex
+	signer tls.Certificate
+	// decide answers each new request. It signs, unless a test replaces it.
+	decide func(*signingRequest)
+	// intercept, if it returns a reply, answers in the API's place.
+	intercept func(*http.Request) *http.Response
+	requests  []*signingRequest
+	calls     int
+	log       bytes.Buffer
+}
+
+func simulate(t *testing.T, usage certstore.Usage, test func(*testing.T, *world)) {
+	t.Helper()
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{t: t, dir: t.TempDir(), stop: func() {}}
+		w.request = Request{Usage: usage, Node: "cp1.example.com", Signer: "kubernetes.io/kube-apiserver-client", Lifetime: 30 * day}
+		if usage == certstore.Serving {
+			w.request.Signer, w.request.SANs.IPs = "kubernetes.io/kubelet-serving", []net.IP{net.IPv4(192, 0, 2, 1)}
+		}
+		w.trusted.Store(w.newSigner())
+		w.decide = w.signing(nil)
+		defer func() { w.stop() }()
+		test(t, w)
+	})
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func newKey() *ecdsa.PrivateKey { return must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)) }
+
+// newSigner replaces the signing CA, and returns a pool that trusts it.
+func (w *world) newSigner() *x509.CertPool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	key := newKey()
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: "ca"}, NotAfter: time.Now().Add(3650 * day), IsCA: true, BasicConstraintsValid: true}
+	der := must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))
+	w.signer = tls.Certificate{Leaf: must(x509.ParseCertificate(der)), PrivateKey: key}
+	pool := x509.NewCertPool()
+	pool.AddCert(w.signer.Leaf)
+	return pool
+}
+
+// signing signs as the built-in signers do, after edit if there is one.
+func (w *world) signing(edit func(*x509.Certificate)) func(*signingRequest) {
+	return func(s *signingRequest) {
+		block, _ := pem.Decode(s.Spec.Request)
+		asked := must(x509.ParseCertificateRequest(block.Bytes))
+		purpose, _ := w.request.purpose()
+		template := &x509.Certificate{
+			Subject: asked.Subject, IPAddresses: asked.IPAddresses, DNSNames: asked.DNSNames, PublicKey: asked.PublicKey,
+			ExtKeyUsage: []x509.ExtKeyUsage{purpose},
+			NotBefore:   time.Now().Add(-5 * time.Minute),
+			NotAfter:    time.Now().Add(time.Duration(s.Spec.ExpirationSeconds) * time.Second),
+		}
+		if edit != nil {
+			edit(template)
+		}
+		der := must(x509.CreateCertificate(rand.Reader, template, w.signer.Leaf, template.PublicKey, w.signer.PrivateKey))
+		s.Status.Conditions = []condition{{Type: "Approved"}}
+		s.Status.Certificate = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	}
+}
+
+func leavePending(*signingRequest) {}
+
+// store writes a certificate into the directory, as `install` does.
+func (w *world) store(edit func(*x509.Certificate)) *x509.Certificate {
+	key := newKey()
+	request := must(w.request.object(key))
+	w.locked(func() { w.signing(edit)(request) })
+	block, _ := pem.Decode(request.Status.Certificate)
+	if err := certstore.Open(w.dir, nil).Save(w.request.Usage, &tls.Certificate{Certificate: [][]byte{block.Bytes}, PrivateKey: key}); err != nil {
+		w.t.Fatal(err)
+	}
+	return must(x509.ParseCertificate(block.Bytes))
+}
+
+func (w *world) locked(change func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	change()
+}
+
+// start starts a rotator on the directory, after stopping the last one.
+func (w *world) start() {
+	w.stop()
+	log := slog.New(slog.NewTextHandler(w, nil))
+	api := must(kube.New(&rest.Config{Host: "http://fake.invalid", WrapTransport: func(http.RoundTripper) http.RoundTripper { return w }}))
+	w.files = reload.NewPoller(time.Hour, log, prometheus.NewRegistry())
+	w.rotator = New(Config{
+		Request: w.request, Store: certstore.Open(w.dir, nil), CA: w.trusted.Load, Log: log,
+		Connect: func() (*kube.Client, *Certificate, error) { return api, nil, nil },
+		Results: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "results"}, []string{"usage", "result"}),
+	})
+	w.rotator.Follow(w.files)
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { w.rotator.Run(ctx) })
+	w.stop = func() { cancel(); running.Wait() }
+	synctest.Wait()
+}
+
+func (w *world) pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+func (w *world) poll() {
+	w.files.Poll()
+	synctest.Wait()
+}
+
+func (w *world) Write(line []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.log.Write(line)
+}
+
+func reply(status int, body any) *http.Response {
+	return &http.Response{StatusCode: status, Body: io.NopCloser(bytes.NewReader(must(json.Marshal(body))))}
+}
+
+func (w *world) RoundTrip(r *http.Request) (*http.Response, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.calls++
+	if w.intercept != nil {
+		if response := w.intercept(r); response != nil {
+			return response, nil
+		}
+	}
+	if r.Method == http.MethodPost {
+		created := &signingRequest{}
+		err := json.NewDecoder(r.Body).Decode(created)
+		w.requests = append(w.requests, created)
+		w.decide(created)
+		return reply(http.StatusCreated, nil), err
+	}
+	for _, request := range w.requests {
+		switch {
+		case request.Metadata.Name == path.Base(r.URL.Path):
+			return reply(http.StatusOK, request), nil
+		case "metadata.name="+request.Metadata.Name == r.FormValue("fieldSelector"):
+			events, writer := io.Pipe()
+			timeout := time.Duration(must(strconv.Atoi(r.FormValue("timeoutSeconds")))) * time.Second
+			go w.watch(r.Context(), writer, request, timeout)
+			return &http.Response{StatusCode: http.StatusOK, Body: events}, nil
+		}
+	}
+	return reply(http.StatusNotFound, nil), nil
+}
+
+func (w *world) watch(ctx context.Context, events io.WriteCloser, request *signingRequest, timeout time.Duration) {
+	defer func() { _ = events.Close() }()
+	for end := time.Now().Add(timeout); time.Now().Before(end); {
+		var event []byte
+		w.locked(func() { event = must(json.Marshal(map[string]any{"type": "MODIFIED", "object": request})) })
+		_, _ = events.Write(event)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(min(time.Minute, time.Until(end))):
+		}
+	}
+}
+
+func (w *world) expectRequests(least, most int) {
+	w.t.Helper()
+	w.locked(func() {
+		if got := len(w.requests); got < least || got > most {
+			w.t.Errorf("%d requests, want %d to %d\n%.3000s", got, least, most, &w.log)
+		}
+	})
+}
+
+func (w *world) expectCalls(least, most int) {
+	w.t.Helper()
+	w.locked(func() {
+		if w.calls < least || w.calls > most {
+			w.t.Errorf("%d API calls, want %d to %d", w.calls, least, most)
+		}
+	})
+}
+
+func (w *world) expectLog(text string) {
+	w.t.Helper()
+	w.locked(func() {
+		if !strings.Contains(w.log.String(), text) {
+			w.t.Errorf("the log lacks %q:\n%.3000s", text, &w.log)
+		}
+	})
+}
+
+// expectGood returns the certificate in use.
+func (w *world) expectGood() *x509.Certificate {
+	w.t.Helper()
+	if err := w.rotator.Current().Problem(); err != nil {
+		w.t.Fatal(err)
+	}
+	return w.rotator.Current().Pair.Leaf
+}
+
+func (w *world) expectInUse(want *x509.Certificate) {
+	w.t.Helper()
+	if current := w.rotator.Current(); current == nil || !current.Pair.Leaf.Equal(want) {
+		w.t.Error("another certificate is in use")
+	}
+}
