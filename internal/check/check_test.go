@@ -1,0 +1,90 @@
+package check
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func TestPodTargets(t *testing.T) {
+	const dualStack = `"hostIP": "10.0.0.1", "hostIPs": [{"ip": "10.0.0.1"}, {"ip": "fd00::1"}]`
+	for _, c := range []struct {
+		name, args, status string
+		podNetwork         bool
+		want               []string
+	}{
+		{name: "each IP", args: "--preset=etcd --node-ip=$(IPS)", status: dualStack,
+			want: []string{"https://10.0.0.1:2381/metrics 10.0.0.1", "https://[fd00::1]:2381/metrics fd00::1"}},
+		{name: "each preset with metrics", args: "-v=2 --rotate-certificates --preset kube-scheduler --preset=kube-apiserver-health --preset=kube-proxy:9 --node-ip 10.0.0.2",
+			want: []string{"https://10.0.0.2:10259/metrics 10.0.0.2", "https://10.0.0.2:9/metrics 10.0.0.2"}},
+		{name: "a DNS name", args: "--preset=etcd --node-ip=10.0.0.2 --serving-sans=$(NODE).example", want: []string{"https://10.0.0.2:2381/metrics cp1.example"}},
+		{name: "a DNS name beside the IP", args: "--preset=etcd --node-ip=10.0.0.2 --serving-sans=a.example,10.0.0.2", want: []string{"https://10.0.0.2:2381/metrics 10.0.0.2"}},
+		{name: "not started", args: "--preset=etcd --node-ip=$(IPS)", want: []string{"<nil> "}},
+		{name: "only our labels", args: "--preset=etcd --node-ip=10.0.0.2", podNetwork: true},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			args, _ := json.Marshal(strings.Fields(c.args))
+			var pod gatePod
+			if err := json.Unmarshal(fmt.Appendf(nil, `{"spec": {"nodeName": "cp1", "hostNetwork": %t, "containers": [{"name": "rbacgate", "args": %s, "env": [
+				{"name": "IPS", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIPs"}}},
+				{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]}]}, "status": {%s}}`, !c.podNetwork, args, c.status), &pod); err != nil {
+				t.Fatal(err)
+			}
+			var got []string
+			for _, target := range pod.targets() {
+				got = append(got, fmt.Sprint(target.url, " ", target.serverName))
+			}
+			if !slices.Equal(got, c.want) {
+				t.Errorf("got %q, want %q", got, c.want)
+			}
+		})
+	}
+}
+
+func TestNewestStuck(t *testing.T) {
+	_, key, _ := ed25519.GenerateKey(rand.Reader)
+	// A history lists requests from the oldest, as "common name:state".
+	for history, want := range map[string]string{
+		"":                                "",
+		"client:Issued serving:Issued":    "",
+		"client:Issued serving:Denied":    "serving:Denied",
+		"serving:Denied client:Issued":    "serving:Denied",
+		"serving:Denied serving:Issued":   "",
+		"serving:Pending serving:Issued":  "serving:Pending",
+		"client:Pending serving:Approved": "serving:Approved",
+		"serving:Failed other:Pending":    "serving:Failed",
+	} {
+		var requests []certificateRequest
+		for i, entry := range strings.Fields(history) {
+			name, state, _ := strings.Cut(entry, ":")
+			der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{Subject: pkix.Name{CommonName: name}}, key)
+			if err != nil {
+				t.Fatal(err)
+			}
+			r := certificateRequest{Metadata: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(time.Unix(int64(i), 0))}}
+			r.Spec.Request = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der})
+			r.Status.Conditions = []condition{{Type: state}}
+			if state == "Issued" {
+				r.Status.Certificate = []byte("issued")
+			}
+			requests = append(requests, r)
+		}
+		got := ""
+		if r := newestStuck(requests, "client", "serving"); r != nil {
+			got = r.commonName() + ":" + r.state().Type
+		}
+		if got != want {
+			t.Errorf("%s: got %q, want %q", history, got, want)
+		}
+	}
+}

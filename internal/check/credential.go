@@ -1,0 +1,92 @@
+package check
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"strings"
+	"unicode"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/reload"
+)
+
+// tokenSeconds is the shortest life that the API server gives a token.
+const tokenSeconds = 600
+
+// credential is what to scrape with: a token, a certificate, or for the zero value nothing.
+type credential struct {
+	token       string
+	certificate *tls.Certificate
+	description string
+	user        string // "" if only the gate can tell
+}
+
+func clientCertificate(config *tls.Config) (credential, error) {
+	if config.GetClientCertificate == nil {
+		return credential{}, nil
+	}
+	certificate, err := config.GetClientCertificate(&tls.CertificateRequestInfo{})
+	if err != nil || certificate == nil || len(certificate.Certificate) == 0 {
+		return credential{}, err
+	}
+	leaf, err := x509.ParseCertificate(certificate.Certificate[0])
+	if err != nil {
+		return credential{}, err
+	}
+	user := leaf.Subject.CommonName
+	return credential{certificate: certificate, user: user, description: "the client certificate of " + user}, nil
+}
+
+func readToken(path string, problems *cli.Problems) credential {
+	data, err := reload.ReadFile(path)
+	token := strings.TrimSpace(string(data))
+	if err != nil {
+		problems.Add("--token-file", path, err.Error(), "name a readable file")
+	} else if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r >= unicode.MaxASCII }) {
+		problems.Add("--token-file", path, "does not hold one token and nothing else", "write it with: kubectl create token NAME > FILE")
+	}
+	return credential{token: token, description: "the token in " + path}
+}
+
+type serviceAccount struct{ namespace, name string }
+
+func parseServiceAccount(text string, problems *cli.Problems) serviceAccount {
+	namespace, name, _ := strings.Cut(text, "/")
+	if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
+		problems.Add("--service-account", text, "not a namespace and a name", "write it as monitoring/prometheus")
+	}
+	return serviceAccount{namespace, name}
+}
+
+// tokenFor gets the token that a pod of the account would have.
+func (c *cluster) tokenFor(ctx context.Context, account serviceAccount) (credential, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	var reply struct {
+		Status struct {
+			Token string `json:"token"`
+		} `json:"status"`
+	}
+	request := map[string]any{
+		"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest",
+		"spec": map[string]any{"expirationSeconds": tokenSeconds},
+	}
+	description := "service account " + account.namespace + "/" + account.name
+	err := c.client.Create(ctx, "/api/v1/namespaces/"+account.namespace+"/serviceaccounts/"+account.name+"/token", request, &reply)
+	if apierrors.IsNotFound(err) {
+		return credential{}, fmt.Errorf("there is no %s; list them with: kubectl get serviceaccounts --all-namespaces", description)
+	}
+	if err != nil {
+		return credential{}, fmt.Errorf("getting a token for %s: %w", description, err)
+	}
+	return credential{
+		token:       reply.Status.Token,
+		description: "the token of " + description,
+		user:        "system:serviceaccount:" + account.namespace + ":" + account.name,
+	}, nil
+}

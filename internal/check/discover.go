@@ -1,0 +1,172 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// containerName is what the chart and `install` call the gate's container.
+const containerName = "rbacgate"
+
+// gatePod is a pod that may have a gate among its containers.
+type gatePod struct {
+	Metadata metav1.ObjectMeta `json:"metadata"`
+	Spec     struct {
+		NodeName    string      `json:"nodeName"`
+		HostNetwork bool        `json:"hostNetwork"`
+		Containers  []container `json:"containers"`
+	} `json:"spec"`
+	Status struct {
+		Phase   string `json:"phase"`
+		HostIP  string `json:"hostIP"`
+		HostIPs []struct {
+			IP string `json:"ip"`
+		} `json:"hostIPs"`
+		ContainerStatuses []containerStatus `json:"containerStatuses"`
+	} `json:"status"`
+}
+
+type container struct {
+	Name string   `json:"name"`
+	Args []string `json:"args"`
+	Env  []struct {
+		Name      string `json:"name"`
+		Value     string `json:"value"`
+		ValueFrom struct {
+			FieldRef struct {
+				FieldPath string `json:"fieldPath"`
+			} `json:"fieldRef"`
+		} `json:"valueFrom"`
+	} `json:"env"`
+}
+
+type containerStatus struct {
+	Name         string `json:"name"`
+	RestartCount int    `json:"restartCount"`
+	// State has one key: running, waiting or terminated.
+	State map[string]struct {
+		Reason string `json:"reason"`
+	} `json:"state"`
+}
+
+func (p *gatePod) String() string { return p.Metadata.Namespace + "/" + p.Metadata.Name }
+
+func (p *gatePod) status() containerStatus {
+	for _, status := range p.Status.ContainerStatuses {
+		if status.Name == containerName {
+			return status
+		}
+	}
+	return containerStatus{}
+}
+
+// notRunning says why the gate's container does not run, or "" if it does.
+func (p *gatePod) notRunning() string {
+	state := p.status().State
+	if _, ok := state["running"]; ok {
+		return ""
+	}
+	return cmp.Or(state["waiting"].Reason, state["terminated"].Reason, "the pod is "+p.Status.Phase)
+}
+
+// targets finds the gates of our DaemonSets, in any namespace, and those in static pods.
+func (c *cluster) targets(ctx context.Context) ([]target, error) {
+	var found []target
+	for _, path := range []string{
+		withLabels("/api/v1/namespaces/kube-system/pods", "tier=control-plane"),
+		withLabels("/api/v1/pods", "app.kubernetes.io/name=rbacgate,app.kubernetes.io/component=gate"),
+	} {
+		pods, err := list[gatePod](ctx, c, path)
+		if err != nil {
+			return nil, err
+		}
+		for i := range pods {
+			found = append(found, pods[i].targets()...)
+		}
+	}
+	slices.SortStableFunc(found, func(a, b target) int { return cmp.Compare(a.gate.Spec.NodeName, b.gate.Spec.NodeName) })
+	return found, nil
+}
+
+// targets returns /metrics of each preset of the pod's gate, on each of its IPs.
+func (p *gatePod) targets() []target {
+	i := slices.IndexFunc(p.Spec.Containers, func(c container) bool { return c.Name == containerName })
+	// Anyone who may create a pod may give it our labels; few may give it the host's network.
+	if i < 0 || !p.Spec.HostNetwork || p.Metadata.DeletionTimestamp != nil {
+		return nil
+	}
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	presets := flags.StringSlice("preset", nil, "")
+	ips := flags.StringSlice("node-ip", nil, "")
+	sans := flags.StringSlice("serving-sans", nil, "")
+	// A gate with bad flags does not start, and is reported as that.
+	_ = flags.Parse(p.expand(p.Spec.Containers[i]))
+
+	var dnsName string
+	if !slices.ContainsFunc(*sans, isIP) && len(*sans) > 0 {
+		dnsName = (*sans)[0]
+	}
+	hosts := slices.DeleteFunc(*ips, func(ip string) bool { return !isIP(ip) })
+	var targets []target
+	for _, preset := range *presets {
+		name, port, ok := metricsPort(preset)
+		if !ok {
+			continue
+		}
+		if len(hosts) == 0 {
+			targets = append(targets, target{gate: p, preset: name})
+		}
+		for _, host := range hosts {
+			u := &url.URL{Scheme: "https", Host: net.JoinHostPort(host, port), Path: "/metrics"}
+			targets = append(targets, target{url: u, serverName: cmp.Or(dnsName, host), gate: p, preset: name})
+		}
+	}
+	return targets
+}
+
+func isIP(text string) bool {
+	_, err := netip.ParseAddr(text)
+	return err == nil
+}
+
+// expand returns the container's arguments with $(NAME) filled in, as the kubelet does.
+func (p *gatePod) expand(c container) []string {
+	var hostIPs []string
+	for _, ip := range p.Status.HostIPs {
+		hostIPs = append(hostIPs, ip.IP)
+	}
+	// On the host's network, a pod's IPs are the node's.
+	fields := map[string]string{
+		"spec.nodeName": p.Spec.NodeName,
+		"status.hostIP": p.Status.HostIP, "status.hostIPs": strings.Join(hostIPs, ","),
+		"status.podIP": p.Status.HostIP, "status.podIPs": strings.Join(hostIPs, ","),
+	}
+	var pairs []string
+	for _, env := range c.Env {
+		pairs = append(pairs, fmt.Sprintf("$(%s)", env.Name), cmp.Or(env.Value, fields[env.ValueFrom.FieldRef.FieldPath]))
+	}
+	replacer := strings.NewReplacer(pairs...)
+	args := make([]string, len(c.Args))
+	for i, arg := range c.Args {
+		args[i] = replacer.Replace(arg)
+	}
+	return args
+}
+
+func metricsPort(preset string) (name, port string, ok bool) {
+	name, port, _ = strings.Cut(preset, ":")
+	standard, ok := map[string]string{"kube-scheduler": "10259", "kube-controller-manager": "10257", "etcd": "2381", "kube-proxy": "10249"}[name]
+	return name, cmp.Or(port, standard), ok
+}

@@ -1,0 +1,152 @@
+package check
+
+import (
+	"context"
+	"net/url"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/shell"
+)
+
+// Options is the command line of `rbacgate check`.
+type Options struct {
+	URL            string // "" for every gate in the cluster
+	Kubeconfig     string
+	ServiceAccount string
+	TokenFile      string
+	CAFile         string
+	ServerName     string
+	Timeout        time.Duration
+}
+
+// AddFlags declares every option but the URL.
+func (o *Options) AddFlags(flags *cli.Flags) {
+	caller := flags.Group("Whom to scrape as (default: the kubeconfig's client certificate, never its token)")
+	caller.StringVar(&o.ServiceAccount, "service-account", "", "This service account, as `namespace/name`, with a token that lasts 10 minutes.")
+	caller.StringVar(&o.TokenFile, "token-file", "", "The bearer token in this `file`.")
+
+	connection := flags.Group("Connection")
+	connection.StringVar(&o.Kubeconfig, "kubeconfig", "", "Kubeconfig `file`; by default, found as kubectl does. Not needed with a URL, --token-file and --ca-file.")
+	connection.StringVar(&o.CAFile, "ca-file", "", "Trust the CAs in this `file` instead of the kubeconfig's.")
+	connection.StringVar(&o.ServerName, "server-name", "", "The `name` that the gate's certificate must have, instead of the URL's host.")
+	connection.DurationVar(&o.Timeout, "timeout", 10*time.Second, "How long to wait for each connection and each reply.")
+}
+
+// Checker reads the files that the options name and, if all is well with them
+// and with problems, gets the service account's token.
+func (o *Options) Checker(ctx context.Context, problems *cli.Problems) (*Checker, error) {
+	c := &Checker{given: *o, serverName: o.ServerName, timeout: o.Timeout, rootsName: "the system's CAs"}
+	if o.Timeout <= 0 {
+		problems.Add("--timeout", o.Timeout.String(), "must be positive", "give a duration such as 10s")
+	}
+	if o.URL != "" {
+		c.url = parseURL(o.URL, problems)
+	}
+	o.useKubeconfig(c, problems)
+	if o.CAFile != "" {
+		roots, err := reload.CertPool(o.CAFile)(reload.ReadFile)
+		if err != nil {
+			problems.Add("--ca-file", o.CAFile, err.Error(), "name a PEM file, such as /etc/kubernetes/pki/ca.crt")
+		}
+		c.roots, c.rootsName = roots, o.CAFile
+	}
+
+	var account serviceAccount
+	switch {
+	case o.ServiceAccount != "" && o.TokenFile != "":
+		problems.Add("--token-file", o.TokenFile, "cannot be used with --service-account", "give one of them")
+	case o.ServiceAccount != "":
+		account = parseServiceAccount(o.ServiceAccount, problems)
+	case o.TokenFile != "":
+		c.credential = readToken(o.TokenFile, problems)
+	}
+	if err := problems.Err(); err != nil {
+		return nil, err
+	}
+	var err error
+	if o.ServiceAccount != "" {
+		c.credential, err = c.cluster.tokenFor(ctx, account)
+	}
+	return c, err
+}
+
+func parseURL(text string, problems *cli.Problems) *url.URL {
+	const fix = "write it as https://10.0.0.1:10259/metrics"
+	u, err := url.Parse(text)
+	switch {
+	case strings.Contains(text, "@") && (err != nil || u.User != nil || u.Host == ""):
+		problems.Add("URL", "", "holds a user or password", fix)
+	case err != nil || u.Scheme != "https" || u.Hostname() == "":
+		problems.Add("URL", text, "not an https URL, and credentials go nowhere else", fix)
+	case u.Path == "":
+		u.Path = "/metrics"
+	}
+	return u
+}
+
+// useKubeconfig takes the API server, the CA and the client certificate from the kubeconfig.
+func (o *Options) useKubeconfig(c *Checker, problems *cli.Problems) {
+	config, err := kube.FindConfig(o.Kubeconfig)
+	if clientcmd.IsEmptyConfig(err) && o.Kubeconfig == "" && o.URL != "" && o.ServiceAccount == "" {
+		return
+	}
+	if err == nil {
+		err = c.useCluster(config)
+	}
+	if clientcmd.IsEmptyConfig(err) {
+		problems.Add("--kubeconfig", o.Kubeconfig, "no cluster is configured", "name a kubeconfig here or in $KUBECONFIG")
+	} else if err != nil {
+		problems.Add("--kubeconfig", o.Kubeconfig, err.Error(), "name a kubeconfig that kubectl can use")
+	}
+}
+
+func (c *Checker) useCluster(config *rest.Config) error {
+	client, err := kube.New(config)
+	if err != nil {
+		return err
+	}
+	c.cluster = &cluster{client: client, timeout: c.timeout}
+	// Only the CA and the certificate are taken, so that a kubeconfig which
+	// turns verification off does not turn it off here.
+	tlsConfig, err := rest.TLSConfigFor(config)
+	if err != nil || tlsConfig == nil {
+		return err
+	}
+	if tlsConfig.RootCAs != nil {
+		c.roots, c.rootsName = tlsConfig.RootCAs, "the cluster CA"
+	}
+	c.credential, err = clientCertificate(tlsConfig)
+	return err
+}
+
+// commandLine is the `rbacgate check` command that has these options.
+func (o Options) commandLine() string {
+	words := []string{"rbacgate", "check"}
+	for _, flag := range [][2]string{
+		{"--kubeconfig=", o.Kubeconfig}, {"--service-account=", o.ServiceAccount}, {"--token-file=", o.TokenFile},
+		{"--ca-file=", o.CAFile}, {"--server-name=", o.ServerName}, {"", o.URL},
+	} {
+		if flag[1] != "" {
+			words = append(words, flag[0]+flag[1])
+		}
+	}
+	return shell.Join(words...)
+}
+
+// kubectl is a kubectl command for the cluster that was checked.
+func (c *Checker) kubectl(args ...string) string { return c.clusterCommand("kubectl", args) }
+
+func (c *Checker) clusterCommand(program string, args []string) string {
+	words := append([]string{program}, args...)
+	if c.given.Kubeconfig != "" {
+		words = append(words, "--kubeconfig="+c.given.Kubeconfig)
+	}
+	return shell.Join(words...)
+}

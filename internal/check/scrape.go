@@ -1,0 +1,181 @@
+package check
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/rbacgate/rbacgate/internal/names"
+	"github.com/rbacgate/rbacgate/internal/shell"
+	"github.com/rbacgate/rbacgate/internal/version"
+)
+
+// maxMessage bounds how much of a refusal's body is kept.
+const maxMessage = 1 << 10
+
+// reply is what came back from one request.
+type reply struct {
+	status  int
+	stage   string // where the gate stopped the request; "" if the reply is the upstream's
+	message string // the first line of the body
+	size    int64
+	broken  error // why the body did not arrive whole
+	took    time.Duration
+}
+
+func (r reply) String() string {
+	if r.message == "" {
+		return fmt.Sprintf("%d %s", r.status, http.StatusText(r.status))
+	}
+	return fmt.Sprintf("%d %s", r.status, r.message)
+}
+
+// fetch sends one GET. It verifies the server afresh, and follows no redirect and no proxy.
+func (c *Checker) fetch(ctx context.Context, t target, as credential) (reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, t.url.String(), http.NoBody)
+	if err != nil {
+		return reply{}, err
+	}
+	request.Header.Set("User-Agent", "rbacgate-check/"+version.String())
+	if as.token != "" {
+		request.Header.Set("Authorization", "Bearer "+as.token)
+	}
+	transport := &http.Transport{TLSClientConfig: c.tlsConfig(t), DisableKeepAlives: true}
+	if as.certificate != nil {
+		transport.TLSClientConfig.Certificates = []tls.Certificate{*as.certificate}
+	}
+
+	start := time.Now()
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return reply{}, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	head, broken := io.ReadAll(io.LimitReader(response.Body, maxMessage))
+	var rest int64
+	if broken == nil {
+		rest, broken = io.Copy(io.Discard, response.Body)
+	}
+	message, _, _ := strings.Cut(string(head), "\n")
+	return reply{
+		status: response.StatusCode, stage: response.Header.Get(names.StageHeader), message: strings.TrimSpace(message),
+		size: int64(len(head)) + rest, broken: broken, took: time.Since(start),
+	}, nil
+}
+
+// scrape checks authentication, authorization and the upstream. It asks with no
+// credential first, to learn whether this is a gate and whether it wants one.
+func (c *Checker) scrape(ctx context.Context, t target, r *report) *failure {
+	answer, err := c.fetch(ctx, t, credential{})
+	switch {
+	case err != nil:
+		return c.seeLog(t, upstream, "no reply to a request with no credential: "+err.Error())
+	case answer.stage == "request" || answer.stage == "route":
+		return &failure{upstream, "the gate does not forward this URL: " + answer.String(),
+			"ask for a path that it serves; given the gate's flags, this lists them", []string{shell.Join("rbacgate", "validate", "FLAGS")}}
+	case answer.stage == "" && (answer.status == http.StatusUnauthorized || answer.status == http.StatusForbidden):
+		return c.notAGate(t, authentication, fmt.Sprintf("the server refuses (%s) without the header %s", answer, names.StageHeader))
+	case answer.stage != "authentication":
+		r.passed[authentication] = "not needed: anyone may ask for this path"
+		r.passed[authorization] = "not needed"
+		return c.judgeUpstream(ctx, t, answer, r)
+	case c.credential.description == "":
+		return c.tryServiceAccount("no credential: there is no client certificate in a kubeconfig, and a kubeconfig's token is never sent to a gate")
+	}
+
+	answer, err = c.fetch(ctx, t, c.credential)
+	if err != nil {
+		// The gate answers for its own steps within seconds, so what is slow is behind it.
+		return c.seeLog(t, upstream, "no reply: "+err.Error())
+	}
+	if answer.stage == "authentication" {
+		return c.unauthenticated(ctx, t, answer)
+	}
+	r.passed[authentication] = "the gate accepts " + c.credential.description
+	if answer.stage == "authorization" {
+		return c.unauthorized(ctx, t, answer)
+	}
+	r.passed[authorization] = "allowed to get " + t.url.Path
+	return c.judgeUpstream(ctx, t, answer, r)
+}
+
+func (c *Checker) seeLog(t target, s step, cause string) *failure {
+	return &failure{s, cause, "see what the gate says", []string{c.logs(t)}}
+}
+
+func (c *Checker) tryServiceAccount(cause string) *failure {
+	again := c.given
+	again.ServiceAccount, again.TokenFile = "NAMESPACE/NAME", ""
+	return &failure{authentication, cause, "check as your scraper's service account", []string{again.commandLine()}}
+}
+
+func (c *Checker) unauthenticated(ctx context.Context, t target, answer reply) *failure {
+	if answer.status != http.StatusUnauthorized {
+		return c.undecided(ctx, t, authentication, answer)
+	}
+	cause := fmt.Sprintf("the gate rejects %s: %s", c.credential.description, answer)
+	switch {
+	case c.credential.certificate != nil:
+		return c.tryServiceAccount(cause + "; it takes only unexpired certificates under its --client-ca-file")
+	case c.given.TokenFile != "":
+		return &failure{authentication, cause,
+			"get a fresh token from the gate's cluster; if the gate has --auth-token-audiences, add one of them as --audience",
+			[]string{c.kubectl("create", "token", "NAME", "--namespace=NAMESPACE") + " > " + shell.Join(c.given.TokenFile)}}
+	}
+	account := parseAccountUser(c.credential.user)
+	again := c.given
+	again.ServiceAccount, again.TokenFile = "", "token"
+	return &failure{authentication, cause + "; it belongs to another cluster, or wants another audience",
+		"use a token for one of the gate's --auth-token-audiences",
+		[]string{c.kubectl("create", "token", account.name, "--namespace="+account.namespace, "--audience=AUDIENCE") + " > token", again.commandLine()}}
+}
+
+// undecided explains a gate that could not get an answer from the API server.
+func (c *Checker) undecided(ctx context.Context, t target, s step, answer reply) *failure {
+	cause := "the gate could not decide: " + answer.String()
+	if f := c.stuckRequest(ctx, t, s, cause); f != nil {
+		return f
+	}
+	return &failure{s, cause,
+		"the gate must reach the API server, and may need the right to create tokenreviews and subjectaccessreviews; its log says which",
+		[]string{c.logs(t)}}
+}
+
+func (c *Checker) judgeUpstream(ctx context.Context, t target, answer reply, r *report) *failure {
+	switch {
+	case answer.stage != "" && answer.status == http.StatusServiceUnavailable:
+		if f := c.stuckRequest(ctx, t, upstream, answer.String()); f != nil {
+			return f
+		}
+		return c.seeLog(t, upstream, answer.String())
+	case answer.stage != "" && answer.status >= http.StatusBadRequest:
+		return &failure{upstream, answer.String(),
+			"start the upstream, or correct the gate's --upstream flags; its log has the error", []string{c.logs(t)}}
+	case answer.status == http.StatusUnauthorized || answer.status == http.StatusForbidden:
+		return c.refusedByUpstream(ctx, t, answer)
+	case answer.status >= http.StatusMultipleChoices:
+		return &failure{upstream, "the upstream itself answers " + answer.String(),
+			"the gate is fine; correct the path, or see the upstream's log", []string{c.upstreamLogs(t)}}
+	case answer.broken != nil:
+		return c.seeLog(t, upstream, fmt.Sprintf("the reply broke off after %d bytes: %v", answer.size, answer.broken))
+	}
+	r.passed[upstream] = fmt.Sprintf("%d, %d bytes in %s", answer.status, answer.size, answer.took.Round(time.Millisecond))
+	return nil
+}
+
+func (c *Checker) upstreamLogs(t target) string {
+	if t.gate == nil {
+		return c.logs(t)
+	}
+	selector := "component=" + t.preset
+	if t.preset == "kube-proxy" {
+		selector = "k8s-app=kube-proxy"
+	}
+	return c.kubectl("logs", "--namespace=kube-system", "--selector="+selector, "--prefix", "--tail=20")
+}
