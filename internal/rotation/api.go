@@ -28,8 +28,9 @@ type signingRequest struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
 	Metadata   struct {
-		Name   string            `json:"name"`
-		Labels map[string]string `json:"labels"`
+		Name            string            `json:"name"`
+		Labels          map[string]string `json:"labels"`
+		ResourceVersion string            `json:"resourceVersion,omitempty"`
 	} `json:"metadata"`
 	Spec struct {
 		Request           []byte   `json:"request"`
@@ -63,19 +64,22 @@ func (s *signingRequest) decided() bool {
 	return len(s.Status.Certificate) > 0 || s.condition("Denied") != nil || s.condition("Failed") != nil
 }
 
-// submit makes sure that the request exists, and returns its state.
+// submit makes sure that the request exists, and returns its state with the
+// resource version to watch from. That is empty for a request that was already
+// there, whose own may be too old: such a watch opens with the present state.
 func submit(ctx context.Context, api *kube.Client, want *signingRequest) (*signingRequest, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	state := &signingRequest{}
 	if err := api.Get(ctx, requestsPath+"/"+want.Metadata.Name, state); !apierrors.IsNotFound(err) {
+		state.Metadata.ResourceVersion = ""
 		return state, err
 	}
-	// An earlier create may have arrived after all. The watch will show it.
-	if err := api.Create(ctx, requestsPath, want, nil); err != nil && !apierrors.IsAlreadyExists(err) {
-		return nil, err
+	err := api.Create(ctx, requestsPath, want, state)
+	if apierrors.IsAlreadyExists(err) { // an earlier create arrived after all
+		return want, nil
 	}
-	return want, nil
+	return state, err
 }
 
 // await watches one request until it is decided or patience runs out, and
@@ -85,12 +89,11 @@ func await(ctx context.Context, api *kube.Client, state *signingRequest, patienc
 	ctx, cancel := context.WithTimeout(ctx, patience+callTimeout)
 	defer cancel()
 	// By name, so that thousands of waiting gates do not get each other's events.
-	// With no resource version it opens with the present state, and so cannot be
-	// too old, however long the request has been pending.
 	query := url.Values{
-		"watch":          {"true"},
-		"fieldSelector":  {"metadata.name=" + state.Metadata.Name},
-		"timeoutSeconds": {strconv.Itoa(int(patience / time.Second))},
+		"watch":           {"true"},
+		"fieldSelector":   {"metadata.name=" + state.Metadata.Name},
+		"resourceVersion": {state.Metadata.ResourceVersion},
+		"timeoutSeconds":  {strconv.Itoa(int(patience / time.Second))},
 	}
 	body, err := api.Stream(ctx, requestsPath+"?"+query.Encode())
 	if err != nil {

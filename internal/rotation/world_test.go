@@ -189,8 +189,8 @@ func (w *world) RoundTrip(r *http.Request) (*http.Response, error) {
 		created := &signingRequest{}
 		err := json.NewDecoder(r.Body).Decode(created)
 		w.requests = append(w.requests, created)
-		w.decide(created)
-		return reply(http.StatusCreated, nil), err
+		defer w.decide(created)
+		return reply(http.StatusCreated, created), err
 	}
 	for _, request := range w.requests {
 		switch {
