@@ -1,0 +1,191 @@
+package install
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	certutil "k8s.io/client-go/util/cert"
+
+	"github.com/rbacgate/rbacgate/internal/certstore"
+)
+
+// credentials is all that one sidecar is given. It is made in memory before
+// anything is written, so that bad input changes nothing.
+type credentials struct {
+	files  map[string][]byte // its configDir
+	stored map[certstore.Usage]*tls.Certificate
+}
+
+func (r *run) makeCredentials(c component, n node) (credentials, error) {
+	switch {
+	case c.isAPIServer():
+		pair, err := r.pairFile("health", healthProfile())
+		return credentials{files: map[string][]byte{healthFile: pair}}, err
+	case r.BootstrapKubeconfig != "":
+		kubeconfig, err := bootstrapKubeconfig(r.BootstrapKubeconfig)
+		return credentials{files: map[string][]byte{bootstrapKubeconfigFile: kubeconfig}}, err
+	}
+
+	// The sidecars use the API server that the scheduler uses, but not its credential.
+	cluster, err := loadKubeconfig(r.disk.path(kubernetesDir + "/scheduler.conf"))
+	if err != nil {
+		return credentials{}, err
+	}
+	client, err := r.certificate("client", clientProfile(n))
+	if err != nil {
+		return credentials{}, err
+	}
+	if r.CertificatesFrom != "" {
+		return r.fixedCredentials(cluster, client, n)
+	}
+	serving, errServing := r.certificate("serving", servingProfile(n))
+	kubeconfig, err := writeKubeconfig(cluster, &clientcmdapi.AuthInfo{})
+	return credentials{
+		files:  map[string][]byte{kubeconfigFile: kubeconfig},
+		stored: map[certstore.Usage]*tls.Certificate{certstore.Client: client, certstore.Serving: serving},
+	}, errors.Join(errServing, err)
+}
+
+func (r *run) fixedCredentials(cluster *rest.Config, client *tls.Certificate, n node) (credentials, error) {
+	serving, errServing := r.pairFile("serving", servingProfile(n))
+	chain, key, errClient := encodePair(client)
+	kubeconfig, err := writeKubeconfig(cluster, &clientcmdapi.AuthInfo{ClientCertificateData: chain, ClientKeyData: key})
+	return credentials{files: map[string][]byte{servingFile: serving, clientKubeconfigFile: kubeconfig}}, errors.Join(errServing, errClient, err)
+}
+
+// pairFile returns a certificate and its key as one file, so that they change together.
+func (r *run) pairFile(name string, p profile) ([]byte, error) {
+	pair, err := r.certificate(name, p)
+	if err != nil {
+		return nil, err
+	}
+	chain, key, err := encodePair(pair)
+	return slices.Concat(chain, key), err
+}
+
+// certificate reads the pair of that name from --certificates-from, or else signs one.
+func (r *run) certificate(name string, p profile) (*tls.Certificate, error) {
+	caFile := r.disk.path(r.clientCAFile())
+	clientCAs, err := certutil.NewPool(caFile)
+	if err != nil {
+		return nil, err
+	}
+	var pair *tls.Certificate
+	source := "a certificate signed with " + caFile
+	if r.CertificatesFrom != "" {
+		source = filepath.Join(r.CertificatesFrom, name+".crt")
+		pair, err = loadPair(source)
+	} else if pair, err = loadPair(caFile); err == nil {
+		pair, err = p.sign(pair)
+	}
+	if err == nil {
+		err = p.accept(pair, clientCAs)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", source, err)
+	}
+	return pair, nil
+}
+
+// clientCAFile follows kubeadm's certificatesDir, by way of the API server's flags.
+func (r *run) clientCAFile() string {
+	const standard = kubernetesDir + "/pki/ca.crt"
+	_, p, err := r.readManifest(component{name: apiServerName})
+	if err != nil {
+		return standard
+	}
+	return p.flag("client-ca-file", standard)
+}
+
+// loadPair reads NAME.crt and NAME.key, as kubeadm names them.
+func loadPair(certFile string) (*tls.Certificate, error) {
+	pair, err := tls.LoadX509KeyPair(certFile, strings.TrimSuffix(certFile, filepath.Ext(certFile))+".key")
+	return &pair, err
+}
+
+// bootstrapKubeconfig copies only the server, the CA and the token, so that
+// admin.conf given by mistake never reaches a sidecar.
+func bootstrapKubeconfig(path string) ([]byte, error) {
+	config, err := loadKubeconfig(path)
+	if err != nil {
+		return nil, err
+	}
+	if id, secret, _ := strings.Cut(config.BearerToken, "."); len(id) != 6 || len(secret) != 16 {
+		return nil, fmt.Errorf("%s holds no bootstrap token", path)
+	}
+	return writeKubeconfig(config, &clientcmdapi.AuthInfo{Token: config.BearerToken})
+}
+
+func loadKubeconfig(path string) (*rest.Config, error) {
+	config, err := clientcmd.BuildConfigFromFlags("", path)
+	if err == nil {
+		err = rest.LoadTLSFiles(config)
+	}
+	if err == nil && len(config.CAData) == 0 {
+		err = errors.New("it names no certificate authority")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return config, nil
+}
+
+func writeKubeconfig(cluster *rest.Config, user *clientcmdapi.AuthInfo) ([]byte, error) {
+	const name = "rbacgate"
+	return clientcmd.Write(clientcmdapi.Config{
+		CurrentContext: name,
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: user},
+		Clusters: map[string]*clientcmdapi.Cluster{
+			name: {Server: cluster.Host, TLSServerName: cluster.ServerName, CertificateAuthorityData: cluster.CAData},
+		},
+	})
+}
+
+// saveCredentials writes them where a running sidecar picks them up. It can
+// read its configuration, and write only its certificate directory.
+func (r *run) saveCredentials(c change, creds credentials) error {
+	for name, data := range creds.files {
+		if err := r.disk.write(configDir(c.component)+"/"+name, data, access{0o640, -1, r.gate.GID}); err != nil {
+			return err
+		}
+	}
+	dir := r.disk.path(configDir(c.component))
+	if err := errors.Join(os.Chown(dir, -1, r.gate.GID), os.Chmod(dir, 0o750)); err != nil || !c.rotates() {
+		return err
+	}
+	// Left to the kubelet, the directory would be root's.
+	dir = r.disk.path(certsDir(c.component))
+	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chown(dir, r.gate.UID, r.gate.GID), os.Chmod(dir, 0o700)); err != nil {
+		return err
+	}
+	store := certstore.Open(dir, &r.gate)
+	for usage, pair := range creds.stored {
+		if err := store.Save(usage, pair); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// pruneCredentials removes what an earlier install gave the sidecar and this one does not.
+func (r *run) pruneCredentials(c change, creds credentials) error {
+	var unused []string
+	for _, name := range []string{kubeconfigFile, bootstrapKubeconfigFile, clientKubeconfigFile, servingFile} {
+		if creds.files[name] == nil {
+			unused = append(unused, configDir(c.component)+"/"+name)
+		}
+	}
+	if !c.rotates() {
+		unused = append(unused, certsDir(c.component))
+	}
+	return r.disk.remove(unused...)
+}

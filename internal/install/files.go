@@ -1,0 +1,194 @@
+package install
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/rbacgate/rbacgate/internal/reload"
+)
+
+// Where install reads and writes. Later releases must be able to upgrade and
+// remove what this one wrote; docs/static-pods.md describes it as format 1.
+const (
+	stateFormat = 1
+
+	kubernetesDir     = "/etc/kubernetes"
+	manifestsDir      = kubernetesDir + "/manifests"
+	defaultPatchesDir = kubernetesDir + "/patches"
+	stateDir          = kubernetesDir + "/rbacgate"
+	statePath         = stateDir + "/install.json"
+	backupsDir        = stateDir + "/backup"
+	certsRoot         = "/var/lib/rbacgate"
+
+	// The files of a configDir. Each way to get certificates has names of its
+	// own, so that a sidecar that is rolled back to still finds its files.
+	kubeconfigFile          = "kubeconfig"
+	bootstrapKubeconfigFile = "bootstrap.kubeconfig"
+	clientKubeconfigFile    = "client.kubeconfig"
+	servingFile             = "serving.pem"
+	healthFile              = "health.pem"
+)
+
+func manifestPath(c component) string { return manifestsDir + "/" + c.name + ".yaml" }
+func configDir(c component) string    { return stateDir + "/" + c.name }
+func certsDir(c component) string     { return certsRoot + "/" + c.name }
+
+// backupPath holds the manifest without the sidecar.
+func backupPath(c component) string { return backupsDir + "/" + c.name + ".yaml" }
+
+// rollbackPath holds the manifest that last worked, while a new one is on trial.
+func rollbackPath(c component) string { return backupsDir + "/" + c.name + ".rollback.yaml" }
+
+// patchPath starts with the target's name, or kubeadm would ignore the file.
+func patchPath(dir string, c component) string { return filepath.Join(dir, c.name+"-rbacgate.yaml") }
+
+// disk is the node's file system. Tests move its root, and end a run before
+// each change in turn.
+type disk struct {
+	root         string
+	beforeChange func()
+}
+
+func (d disk) path(path string) string { return filepath.Join(d.root, path) }
+
+func (d disk) read(path string) ([]byte, error) { return reload.ReadFile(d.path(path)) }
+
+// readOptional returns nil for a file that is not there.
+func (d disk) readOptional(path string) ([]byte, error) {
+	data, err := d.read(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return data, err
+}
+
+func (d disk) exists(path string) bool {
+	_, err := os.Lstat(d.path(path))
+	return err == nil
+}
+
+// access is a file's mode and owner. An id of -1 stays that of the process.
+type access struct {
+	mode     fs.FileMode
+	uid, gid int
+}
+
+func private() access { return access{0o600, -1, -1} }
+
+// write replaces a file in one step, unless it already has that content.
+func (d disk) write(path string, data []byte, a access) error {
+	d.beforeChange()
+	return replaceFile(d.path(path), data, a)
+}
+
+// writeManifest keeps the file's mode and owner, and a symbolic link to it.
+func (d disk) writeManifest(c component, data []byte) error {
+	path, err := filepath.EvalSymlinks(d.path(manifestPath(c)))
+	if err != nil {
+		return err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	d.beforeChange()
+	owner := info.Sys().(*syscall.Stat_t)
+	return replaceFile(path, data, access{info.Mode().Perm(), int(owner.Uid), int(owner.Gid)})
+}
+
+// tempPath starts with a dot, since the kubelet runs every other file among the
+// manifests, and kubeadm ignores it among the patches. The name is fixed so that
+// the next run clears what a killed one left.
+func tempPath(path string) string {
+	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".rbacgate-tmp")
+}
+
+func replaceFile(path string, data []byte, a access) error {
+	temp := tempPath(path)
+	_ = os.Remove(temp)
+	if old, err := reload.ReadFile(path); err == nil && bytes.Equal(old, data) {
+		return errors.Join(os.Chown(path, a.uid, a.gid), os.Chmod(path, a.mode))
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(temp) }()
+	_, err = file.Write(data)
+	if err := errors.Join(err, file.Chown(a.uid, a.gid), file.Chmod(a.mode), file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(temp, path); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// remove deletes files and whole directories, which need not exist.
+func (d disk) remove(paths ...string) error {
+	var errs []error
+	for _, path := range paths {
+		d.beforeChange()
+		errs = append(errs, os.RemoveAll(d.path(path)), os.RemoveAll(tempPath(d.path(path))))
+	}
+	return errors.Join(errs...)
+}
+
+// lock keeps two runs apart. It locks the manifests' directory itself, so there
+// is no file to leave behind, and the lock ends with the process.
+func (d disk) lock() (unlock func(), err error) {
+	dir, err := os.Open(d.path(manifestsDir))
+	if err != nil {
+		return nil, fmt.Errorf("%w: run this as root on a kubeadm control-plane node", err)
+	}
+	if err := syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		_ = dir.Close()
+		return nil, fmt.Errorf("another install or uninstall is running on this node: locking %s: %w", manifestsDir, err)
+	}
+	return func() { _ = dir.Close() }, nil
+}
+
+// state is what later runs need to know and cannot see in the manifests.
+type state struct {
+	Format     int    `json:"format"`
+	PatchesDir string `json:"patchesDir"`
+}
+
+func (d disk) readState() (state, error) {
+	data, err := d.readOptional(statePath)
+	if err != nil || data == nil {
+		return state{stateFormat, defaultPatchesDir}, err
+	}
+	var s state
+	if err := json.Unmarshal(data, &s); err != nil {
+		return s, fmt.Errorf("%s: %w; remove the file and pass --patches-dir", statePath, err)
+	}
+	if s.Format != stateFormat {
+		return s, fmt.Errorf("%s is in format %d, and this release only knows %d: use the release that wrote it", statePath, s.Format, stateFormat)
+	}
+	if !filepath.IsAbs(s.PatchesDir) {
+		return s, fmt.Errorf("%s: patchesDir %q is not an absolute path; remove the file and pass --patches-dir", statePath, s.PatchesDir)
+	}
+	return s, nil
+}
+
+func (d disk) writeState(patchesDir string) error {
+	data, err := json.Marshal(state{stateFormat, patchesDir})
+	if err != nil {
+		return err
+	}
+	return d.write(statePath, append(data, '\n'), private())
+}

@@ -1,0 +1,81 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+)
+
+// images is the node's container runtime.
+type images interface {
+	has(ctx context.Context, image string) (bool, error)
+	pull(ctx context.Context, image string) error
+}
+
+// runtimeCommands reaches the runtime through crictl, or else containerd's ctr.
+// Speaking CRI ourselves would put gRPC into every sidecar.
+type runtimeCommands struct{}
+
+func hasProgram(name string) bool {
+	_, err := exec.LookPath(name)
+	return err == nil
+}
+
+func (runtimeCommands) has(ctx context.Context, image string) (bool, error) {
+	switch {
+	case hasProgram("crictl"):
+		// inspecti fails alike for a missing image and a missing runtime.
+		if _, err := output(ctx, "crictl", "version"); err != nil {
+			return false, err
+		}
+		_, err := output(ctx, "crictl", "inspecti", image)
+		return err == nil, nil
+	case hasProgram("ctr"):
+		list, err := output(ctx, "ctr", "--namespace=k8s.io", "images", "list", "--quiet")
+		return slices.Contains(strings.Fields(list), fullImageName(image)), err
+	}
+	return false, errors.New("neither crictl nor ctr is on PATH")
+}
+
+func (runtimeCommands) pull(ctx context.Context, image string) (err error) {
+	if hasProgram("crictl") {
+		_, err = output(ctx, "crictl", "pull", image)
+	} else {
+		_, err = output(ctx, "ctr", "--namespace=k8s.io", "images", "pull", fullImageName(image))
+	}
+	return err
+}
+
+// output runs a program. Its error holds the last line of complaint.
+func output(ctx context.Context, program string, args ...string) (string, error) {
+	stdout, err := exec.CommandContext(ctx, program, args...).Output()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		lines := strings.Split(strings.TrimSpace(string(exit.Stderr)), "\n")
+		err = fmt.Errorf("%s: %w: %s", program, err, lines[len(lines)-1])
+	}
+	return string(stdout), err
+}
+
+// fullImageName is the name under which containerd keeps an image that a pod
+// names, since ctr fills in neither a registry nor a tag.
+func fullImageName(image string) string {
+	name, digest, hasDigest := strings.Cut(image, "@")
+	tag := "latest"
+	if i := strings.LastIndexByte(name, ':'); i > strings.LastIndexByte(name, '/') {
+		name, tag = name[:i], name[i+1:]
+	}
+	registry, path, hasSlash := strings.Cut(name, "/")
+	if !hasSlash || registry != "localhost" && !strings.ContainsAny(registry, ".:") {
+		registry, path = "docker.io", name
+	}
+	if registry == "docker.io" && !strings.Contains(path, "/") {
+		path = "library/" + path
+	}
+	if hasDigest {
+		return registry + "/" + path + "@" + digest
+	}
+	return registry + "/" + path + ":" + tag
+}

@@ -1,0 +1,68 @@
+package install
+
+import (
+	"os"
+
+	"github.com/rbacgate/rbacgate/internal/shell"
+)
+
+// writePatch writes the kubeadm patch of a change, or in a dry run shows it.
+func (r *run) writePatch(c change) error {
+	patch, err := c.patchFile()
+	if err != nil {
+		return err
+	}
+	path := patchPath(r.patchesDir, c.component)
+	if r.DryRun {
+		return r.showDiff(path, patch)
+	}
+	return r.disk.write(path, patch, access{0o644, -1, -1})
+}
+
+// writePatchesOnly needs nothing of the node, so it assumes kubeadm's ports.
+func (r *run) writePatchesOnly(components []component) error {
+	r.warnAbout(components)
+	for _, c := range components {
+		if err := r.writePatch(change{c, c.port, r.Options}); err != nil {
+			return err
+		}
+	}
+	r.say("Set the node up as below. Then run this command again without --patches-only, for the certificates.")
+	r.say("  kubeadm init --patches %s", shell.Join(r.patchesDir))
+	r.say("  kubeadm join --control-plane --patches %s", shell.Join(r.patchesDir))
+	r.say("With --config, name the directory in that file instead, as patches.directory.")
+	return nil
+}
+
+// recordPatchesDir remembers the directory for later runs. kubeadm takes only
+// one, so the patches of earlier runs move along.
+func (r *run) recordPatchesDir() error {
+	var moved []string
+	for _, c := range allComponents() {
+		from, to := patchPath(r.lastPatchesDir, c), patchPath(r.patchesDir, c)
+		patch, err := r.disk.readOptional(from)
+		if err != nil {
+			return err
+		}
+		if patch == nil || r.sameFile(from, to) {
+			continue
+		}
+		if err := r.disk.write(to, patch, access{0o644, -1, -1}); err != nil {
+			return err
+		}
+		moved = append(moved, from)
+	}
+	if err := os.MkdirAll(r.disk.path(r.patchesDir), 0o755); err != nil {
+		return err
+	}
+	if err := r.disk.writeState(r.patchesDir); err != nil {
+		return err
+	}
+	return r.disk.remove(moved...)
+}
+
+func (r *run) sameFile(a, b string) bool {
+	first, errFirst := os.Stat(r.disk.path(a))
+	second, errSecond := os.Stat(r.disk.path(b))
+	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
+}

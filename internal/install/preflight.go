@@ -1,0 +1,200 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/yamledit"
+)
+
+// step is the installation of one sidecar, checked and ready to run.
+type step struct {
+	change
+	before      []byte         // the manifest that was checked
+	after       []byte         // and what it becomes
+	listen      netip.AddrPort // where the component listens
+	node        node
+	credentials credentials
+}
+
+// plan checks everything, reports all that is wrong together, and writes nothing.
+func (r *run) plan(ctx context.Context, components []component) ([]step, error) {
+	var problems cli.Problems
+	n, errNode := r.findNode(ctx)
+	if errNode != nil {
+		problems.Add("this node's name and addresses", "", errNode.Error(), "try again when the API server is up, or give --node-name and --node-ip")
+	}
+	var steps []step
+	var errCredentials error
+	for _, c := range components {
+		s, ok := r.planManifest(c, &problems)
+		if !ok || errNode != nil {
+			continue
+		}
+		s.node = n
+		r.checkPortIsFree(s, &problems)
+		if errCredentials == nil { // the same cause would be reported for each component
+			s.credentials, errCredentials = r.makeCredentials(c, n)
+		}
+		steps = append(steps, s)
+	}
+	if errCredentials != nil {
+		problems.Add("first certificates", "", errCredentials.Error(), r.credentialsFix())
+	}
+	if err := problems.Err(); err != nil {
+		return nil, err
+	}
+	// These come last, since one downloads and the other waits.
+	r.checkImage(ctx, &problems)
+	for _, s := range steps {
+		if problems.Err() == nil {
+			r.checkIsRunning(ctx, s, &problems)
+		}
+	}
+	return steps, problems.Err()
+}
+
+func (r *run) credentialsFix() string {
+	switch {
+	case r.CertificatesFrom != "":
+		return "issue them as docs/static-pods.md describes under \"An external CA\""
+	case r.BootstrapKubeconfig != "":
+		return "make the file with \"rbacgate bootstrap-kubeconfig\"; kube-apiserver needs the CA's key or --certificates-from instead"
+	}
+	return "without the CA's key on this node, give --bootstrap-kubeconfig or --certificates-from"
+}
+
+func (r *run) planManifest(c component, problems *cli.Problems) (step, bool) {
+	refuse := func(err error, fix string) (step, bool) {
+		problems.Add(manifestPath(c), "", err.Error(), fix)
+		return step{}, false
+	}
+	const repair = "repair the file, or leave this component out of --components"
+	before, p, err := r.readManifest(c)
+	if err != nil {
+		return refuse(err, repair)
+	}
+	listen, err := c.listenAddress(p)
+	if err == nil && !c.canBeFronted(listen.Addr()) {
+		err = fmt.Errorf("%s listens on %s, and the sidecar needs it on loopback", c.name, listen)
+	}
+	if err != nil {
+		return refuse(err, c.bindFix()+", here and in kubeadm's ClusterConfiguration")
+	}
+	if p.spec["hostNetwork"] != true {
+		return refuse(errors.New("the pod is not on the host's network"), repair)
+	}
+	if twin := r.findTwin(c); twin != "" {
+		return refuse(fmt.Errorf("%s defines the same pod, and the kubelet may run either", twin), "move that file out of "+manifestsDir)
+	}
+	if c.isAPIServer() {
+		if fix, err := r.checkAPIServer(p); err != nil {
+			return refuse(err, fix)
+		}
+	}
+	s := step{change: change{c, int(listen.Port()), r.Options}, before: before, listen: listen}
+	if s.after, err = addSidecar(before, s.change); err == nil {
+		_, err = r.plainManifest(c, s.after) // never go where uninstall cannot follow
+	}
+	if err != nil {
+		return refuse(err, repair)
+	}
+	return s, true
+}
+
+// findTwin returns a second manifest of the component, as editors and careful people leave them.
+func (r *run) findTwin(c component) string {
+	entries, _ := os.ReadDir(r.disk.path(manifestsDir))
+	for _, entry := range entries {
+		path := manifestsDir + "/" + entry.Name()
+		if path == manifestPath(c) || strings.HasPrefix(entry.Name(), ".") {
+			continue
+		}
+		data, _ := r.disk.read(path)
+		other, _ := yamledit.Decode(data)
+		if metadata := child(other, "metadata"); metadata["name"] == c.name && metadata["namespace"] == "kube-system" {
+			return path
+		}
+	}
+	return ""
+}
+
+// checkAPIServer refuses what the patch would overwrite or turn into an invalid pod.
+func (r *run) checkAPIServer(p pod) (fix string, err error) {
+	args := items(p.main, "args")
+	ours := p.sidecar() != nil && len(args) == 1 && args[0] == noAnonymousFlag
+	if len(args) > 0 && !ours {
+		return "move them to the end of command, where kubeadm keeps flags", errors.New("the container has args, which the patch would replace")
+	}
+	for _, name := range probeNames() {
+		probe := child(p.main, name)
+		if probe["exec"] != nil || probe["grpc"] != nil || name == "readinessProbe" && child(probe, "httpGet")["scheme"] != "HTTPS" {
+			return "restore the probe that kubeadm wrote", fmt.Errorf("its %s is not an httpGet over HTTPS", name)
+		}
+	}
+	if path := p.flag("authentication-config", ""); path != "" {
+		data, _ := r.disk.read(path)
+		if config, _ := yamledit.Decode(data); config["anonymous"] != nil {
+			return "leave kube-apiserver out of --components: that file can limit anonymous requests to the health paths by itself",
+				fmt.Errorf("%s configures anonymous requests, so the API server would refuse %s", path, noAnonymousFlag)
+		}
+	}
+	return "", nil
+}
+
+// checkPortIsFree refuses a port held by something else, which would also
+// answer in the sidecar's place and pass for it.
+func (r *run) checkPortIsFree(s step, problems *cli.Problems) {
+	p, _ := decodePod(s.before, s.component)
+	if p.sidecar() != nil || r.disk.exists(backupPath(s.component)) {
+		return // it may be our own
+	}
+	port := s.gatePort(s.listenPort)
+	sockets, err := r.ports.listeners(uint16(port))
+	if err != nil {
+		problems.Add("local ports", "", err.Error(), "run this on the node itself, with /proc mounted")
+	}
+	for _, other := range sockets {
+		if other.address.IsUnspecified() || slices.Contains(s.node.ips, other.address) {
+			problems.Add(s.name, "", fmt.Sprintf("something already listens on %s", netip.AddrPortFrom(other.address, uint16(port))),
+				"if that is the rbacgate DaemonSet, turn its "+s.preset+" preset off first")
+		}
+	}
+}
+
+func (r *run) checkImage(ctx context.Context, problems *cli.Problems) {
+	ctx, cancel := context.WithTimeout(ctx, max(r.Timeout, lookupTimeout))
+	defer cancel()
+	present, err := r.images.has(ctx, r.Image)
+	switch {
+	case err != nil:
+		problems.Add("--image", r.Image, "cannot ask the container runtime for it: "+err.Error(), "make \"crictl images\" work on this node")
+	case present:
+	case r.DryRun:
+		r.say("%s is not on this node, and would be pulled.", r.Image)
+	default:
+		r.say("Pulling %s", r.Image)
+		if err := r.images.pull(ctx, r.Image); err != nil {
+			problems.Add("--image", r.Image, "not on this node, and it cannot be pulled: "+err.Error(),
+				"correct the name, or load the image: ctr --namespace=k8s.io images import FILE")
+		}
+	}
+}
+
+// checkIsRunning refuses to restart a component that is in trouble already. A
+// trial that was interrupted is the exception: that run may be the cause.
+func (r *run) checkIsRunning(ctx context.Context, s step, problems *cli.Problems) {
+	if sameMeaning(s.before, s.after) || r.disk.exists(rollbackPath(s.component)) {
+		return
+	}
+	if err := r.await(ctx, min(r.Timeout, time.Minute), r.componentIsHealthy(s.component, s.listen)); err != nil {
+		problems.Add(s.name, "", "not healthy before any change: "+err.Error(), "bring it up first, or leave it out of --components")
+	}
+}
