@@ -1,0 +1,97 @@
+package node
+
+import (
+	"archive/tar"
+	"bytes"
+	"crypto/sha256"
+	"debug/elf"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/tools"
+)
+
+const (
+	// GateImage is what the Dockerfile makes, of this checkout's binary.
+	GateImage = "localhost/rbacgate:dev"
+
+	repository = "localhost/k8s"
+	pauseImage = repository + "/pause:3.10.1"
+	etcdTag    = tools.EtcdVersion + "-0"
+)
+
+func (n *Node) loadImages() {
+	n.t.Helper()
+	pause := filepath.Join(n.t.TempDir(), "pause")
+	build := exec.Command("go", "build", "-o", pause, "github.com/rbacgate/rbacgate/test/internal/node/pause")
+	if output, err := build.CombinedOutput(); err != nil {
+		n.t.Fatalf("%s: %v\n%s", build, err, output)
+	}
+	n.load(pauseImage, "pause", pause, "")
+	n.load(GateImage, "rbacgate", gate.Binary(n.t), "65532:65532")
+	n.load(repository+"/etcd:"+etcdTag, "etcd", tools.Must(n.t, "etcd"), "")
+	for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
+		n.load(repository+"/"+name+":v"+tools.KubernetesVersion, name, tools.Must(n.t, name), "")
+	}
+}
+
+// load gives the node an image whose entrypoint is file, as /usr/local/bin/command.
+func (n *Node) load(image, command, file, user string) {
+	n.t.Helper()
+	entrypoint := "/usr/local/bin/" + command
+	files := map[string][]byte{entrypoint: n.readHostFile(file)}
+	if loader := n.loaderOf(file); loader != "" {
+		files[loader] = n.readHostFile(loader)
+	}
+	layer := n.archive(files)
+	config := fmt.Sprintf(`{"os": "linux", "architecture": %q, "config": {"User": %q, "Entrypoint": [%q], "Env": ["PATH=/usr/local/bin"]},
+		"rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]}}`, runtime.GOARCH, user, entrypoint, sha256.Sum256(layer))
+	manifest := fmt.Sprintf(`[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, image)
+
+	const path = "/run/image.tar"
+	n.check(os.WriteFile(n.Path(path), n.archive(map[string][]byte{
+		"manifest.json": []byte(manifest), "config.json": []byte(config), "layer.tar": layer,
+	}), 0o600))
+	n.Run("ctr", "--namespace=k8s.io", "images", "import", path)
+	n.check(os.Remove(n.Path(path)))
+}
+
+// loaderOf returns the dynamic loader that a program names, or "". Servers
+// built as position-independent executables need it, though no library.
+func (n *Node) loaderOf(file string) string {
+	program, err := elf.Open(file)
+	n.check(err)
+	defer func() { _ = program.Close() }()
+	for _, segment := range program.Progs {
+		if segment.Type == elf.PT_INTERP {
+			path, err := io.ReadAll(segment.Open())
+			n.check(err)
+			return strings.TrimRight(string(path), "\x00")
+		}
+	}
+	return ""
+}
+
+func (n *Node) archive(files map[string][]byte) []byte {
+	var out bytes.Buffer
+	writer := tar.NewWriter(&out)
+	for name, content := range files {
+		n.check(writer.WriteHeader(&tar.Header{Name: strings.TrimPrefix(name, "/"), Mode: 0o755, Size: int64(len(content))}))
+		_, err := writer.Write(content)
+		n.check(err)
+	}
+	n.check(writer.Close())
+	return out.Bytes()
+}
+
+func (n *Node) readHostFile(path string) []byte {
+	data, err := os.ReadFile(path)
+	n.check(err)
+	return data
+}
