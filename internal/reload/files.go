@@ -58,3 +58,18 @@ func CertPool(file string) func(ReadFunc) (*x509.CertPool, error) {
 		return certutil.NewPoolFromBytes(bundle)
 	}
 }
+
+// OptionalAtFirst lets Watch start with the zero value when the first load
+// fails. It is loaded once its files are right.
+func OptionalAtFirst[T any](load func(ReadFunc) (T, error)) func(ReadFunc) (T, error) {
+	first := true
+	return func(read ReadFunc) (T, error) {
+		value, err := load(read)
+		if first && err != nil {
+			var zero T
+			value, err = zero, nil
+		}
+		first = false
+		return value, err
+	}
+}

@@ -1,0 +1,45 @@
+// Package authn finds out who is calling: by client certificate, by
+// TokenReview, or by OIDC.
+//
+// Its authenticators keep three outcomes apart. With no credential they return
+// false and no error. A credential that was checked and found bad is an error
+// that wraps ErrRejected. Any other error means that it could not be checked.
+package authn
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/request/bearertoken"
+)
+
+// ErrRejected is wrapped by the error for a bad credential.
+var ErrRejected = errors.New("credential rejected")
+
+func rejected(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrRejected, fmt.Sprintf(format, args...))
+}
+
+// New returns an authenticator that tries the client certificate and then the
+// bearer token, as the API server does.
+//
+// clientCAs returns the CAs of client certificates, the same pointer until they
+// change; while it returns nil, certificates are ignored. tokens must report a
+// bad token as ErrRejected.
+func New(clientCAs func() *x509.CertPool, tokens authenticator.Token) authenticator.Request {
+	bearer := bearertoken.New(tokens)
+	return authenticator.RequestFunc(func(r *http.Request) (*authenticator.Response, bool, error) {
+		caller, certificateErr := byCertificate(r, clientCAs())
+		if caller != nil {
+			return caller, true, nil
+		}
+		caller, ok, err := bearer.AuthenticateRequest(r)
+		if !ok && err == nil {
+			err = certificateErr
+		}
+		return caller, ok, err
+	})
+}

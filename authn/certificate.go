@@ -1,0 +1,83 @@
+package authn
+
+import (
+	"context"
+	"crypto/x509"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/user"
+)
+
+// recheckRejection is how long a connection's bad certificate stays rejected
+// without another look. It may only have been ahead of our clock.
+const recheckRejection = 5 * time.Second
+
+// verdict is the result of verifying a connection's chain. It holds until the
+// CAs are replaced or a certificate of the chain expires.
+type verdict struct {
+	roots  *x509.CertPool
+	until  time.Time
+	caller *authenticator.Response
+	err    error
+}
+
+type verdictKey struct{}
+
+// ConnContext returns the context for the requests of one connection, whose
+// client certificate is then verified once and not on each request.
+func ConnContext(ctx context.Context) context.Context {
+	return context.WithValue(ctx, verdictKey{}, new(atomic.Pointer[verdict]))
+}
+
+func byCertificate(r *http.Request, roots *x509.CertPool) (*authenticator.Response, error) {
+	// To crypto/x509, no roots would mean the system's.
+	if roots == nil || r.TLS == nil || len(r.TLS.PeerCertificates) == 0 {
+		return nil, nil
+	}
+	last, ok := r.Context().Value(verdictKey{}).(*atomic.Pointer[verdict])
+	if !ok {
+		last = new(atomic.Pointer[verdict])
+	}
+	v := last.Load()
+	if now := time.Now(); v == nil || v.roots != roots || now.After(v.until) {
+		v = verify(r.TLS.PeerCertificates, roots, now)
+		last.Store(v)
+	}
+	return v.caller, v.err
+}
+
+func verify(presented []*x509.Certificate, roots *x509.CertPool, now time.Time) *verdict {
+	leaf, intermediates := presented[0], x509.NewCertPool()
+	for _, certificate := range presented[1:] {
+		intermediates.AddCert(certificate)
+	}
+	v := &verdict{roots: roots, until: now.Add(recheckRejection)}
+	chains, err := leaf.Verify(x509.VerifyOptions{
+		Roots: roots, Intermediates: intermediates, CurrentTime: now,
+		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
+	switch {
+	case err != nil:
+		v.err = rejected("client certificate: %v", err)
+	case leaf.Subject.CommonName == "":
+		v.err = rejected("the client certificate has no common name")
+	default:
+		v.until = slices.MinFunc(chains[0], func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
+		v.caller = &authenticator.Response{User: &user.DefaultInfo{
+			Name:   leaf.Subject.CommonName,
+			Groups: withAuthenticated(leaf.Subject.Organization),
+		}}
+	}
+	return v
+}
+
+func withAuthenticated(groups []string) []string {
+	if slices.Contains(groups, user.AllAuthenticated) {
+		return groups
+	}
+	return append(slices.Clip(groups), user.AllAuthenticated)
+}

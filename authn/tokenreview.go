@@ -1,0 +1,102 @@
+package authn
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/rbacgate/rbacgate/internal/review"
+)
+
+// tokenAnswer is who a token belongs to, or why it is bad.
+type tokenAnswer struct {
+	caller *authenticator.Response
+	err    error
+}
+
+// NewTokenReview returns an authenticator that asks the API server. A token
+// must be meant for one of audiences or, if there are none, for the API server.
+func NewTokenReview(reviewer *review.Reviewer, audiences []string) authenticator.Token {
+	cache := review.NewCache[tokenAnswer](reviewer, review.Tokens())
+	return authenticator.TokenFunc(func(ctx context.Context, token string) (*authenticator.Response, bool, error) {
+		answer, err := cache.Ask(ctx, sha256.Sum256([]byte(token)), func() review.Question[tokenAnswer] {
+			var reply authenticationv1.TokenReview
+			return review.Question[tokenAnswer]{
+				Object: &authenticationv1.TokenReview{
+					TypeMeta: metav1.TypeMeta{APIVersion: "authentication.k8s.io/v1", Kind: "TokenReview"},
+					Spec:     authenticationv1.TokenReviewSpec{Token: token, Audiences: audiences},
+				},
+				Reply:  &reply,
+				Answer: func() review.Answer[tokenAnswer] { return readTokenReview(reply.Status, token, audiences) },
+			}
+		})
+		if err != nil {
+			return nil, false, err
+		}
+		return answer.Value.caller, answer.Yes, answer.Value.err
+	})
+}
+
+func readTokenReview(status authenticationv1.TokenReviewStatus, token string, audiences []string) review.Answer[tokenAnswer] {
+	no := func(reason string) review.Answer[tokenAnswer] {
+		return review.Answer[tokenAnswer]{Value: tokenAnswer{err: rejected("%s", reason)}, Size: len(reason)}
+	}
+	switch {
+	case !status.Authenticated || status.User.Username == "":
+		// A webhook behind the API server may quote the token in its error.
+		return no("the API server does not accept the token: " + strings.ReplaceAll(status.Error, token, "[token]"))
+	case len(audiences) > 0 && !slices.ContainsFunc(status.Audiences, func(a string) bool { return slices.Contains(audiences, a) }):
+		// An authenticator that knows nothing of audiences says yes and lists none.
+		return no("the token is not meant for any of --auth-token-audiences")
+	}
+
+	caller := &user.DefaultInfo{Name: status.User.Username, UID: status.User.UID, Groups: withAuthenticated(status.User.Groups)}
+	size := len(caller.Name) + len(caller.UID) + sizeOf(caller.Groups)
+	if len(status.User.Extra) > 0 {
+		caller.Extra = make(map[string][]string, len(status.User.Extra))
+		for key, values := range status.User.Extra {
+			caller.Extra[key] = values
+			size += 64 + len(key) + sizeOf(values)
+		}
+	}
+	return review.Answer[tokenAnswer]{
+		Yes: true, Size: size, Expires: expiry(token),
+		Value: tokenAnswer{caller: &authenticator.Response{User: caller, Audiences: status.Audiences}},
+	}
+}
+
+func sizeOf(texts []string) int {
+	const stringHeader = 16
+	size := 0
+	for _, text := range texts {
+		size += stringHeader + len(text)
+	}
+	return size
+}
+
+// expiry returns a JWT's exp, or zero for any other token. The claim is read
+// unverified, which is safe because it only ever shortens the API server's yes.
+func expiry(token string) time.Time {
+	parts := strings.Split(token, ".")
+	if len(parts) != 3 {
+		return time.Time{}
+	}
+	payload, err := base64.RawURLEncoding.DecodeString(strings.TrimRight(parts[1], "="))
+	var claims struct {
+		Exp *float64 `json:"exp"`
+	}
+	if err != nil || json.Unmarshal(payload, &claims) != nil || claims.Exp == nil {
+		return time.Time{}
+	}
+	const year9999 = 253402300799
+	return time.Unix(int64(max(0, min(*claims.Exp, year9999))), 0)
+}

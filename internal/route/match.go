@@ -1,0 +1,91 @@
+package route
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// ErrNoRoute means that no route has the path.
+var ErrNoRoute = errors.New("no route has this path")
+
+// MethodError means that the path's routes take other methods.
+type MethodError struct{ Allowed []string }
+
+func (e *MethodError) Error() string {
+	return "this path takes only " + strings.Join(e.Allowed, ", ")
+}
+
+// Match returns the route for a request. Any error besides ErrNoRoute and a
+// *MethodError means that an upstream could read the path differently than the
+// gate does, in a way that could change the decision.
+func (l *Listener) Match(method string, target *url.URL) (*Route, error) {
+	check := CheckPath
+	if l.ignoresPath() {
+		check = checkAlways
+	}
+	if err := check(target); err != nil {
+		return nil, err
+	}
+
+	var owner *Route
+	var allowed []string
+	for i, route := range l.Routes {
+		if !route.Path.matches(target.Path) || owner != nil && route.Path != owner.Path {
+			continue
+		}
+		if route.AnyMethod || slices.Contains(route.Methods, method) {
+			if err := checkLookalikes(l.Routes[:i], route, target.Path); err != nil {
+				return nil, err
+			}
+			return route, nil
+		}
+		allowed = append(allowed, route.Methods...)
+		if !route.Yields {
+			owner = route
+		}
+	}
+	if allowed != nil {
+		return nil, &MethodError{allowed}
+	}
+	return nil, ErrNoRoute
+}
+
+// ignoresPath reports whether one permission opens the whole upstream, so that
+// no reading of a path could change the decision. Probes do not count: they
+// forward nothing of the caller's.
+func (l *Listener) ignoresPath() bool {
+	for _, route := range l.Routes {
+		if route.Access == Probe && route.Yields {
+			continue
+		}
+		return route.Path.String() == "/**" && route.Access == Authorized && route.Resource != nil &&
+			strings.Trim(l.Upstream.URL.Path, "/") == ""
+	}
+	return false
+}
+
+// checkLookalikes refuses a path such as /ADMIN/ that slipped past the route
+// for /admin into a wider one.
+func checkLookalikes(earlier []*Route, chosen *Route, path string) error {
+	if chosen.Path.IsExact() {
+		return nil
+	}
+	folded := fold(path)
+	for _, route := range earlier {
+		givesMore := route.Access == Public || route.Access == Probe && chosen.Access == Authorized
+		if !givesMore && route.Path != chosen.Path && route.Path.resembles(folded) && !samePermission(route, chosen) {
+			return fmt.Errorf("some servers would read the path as %s", route.Path)
+		}
+	}
+	return nil
+}
+
+// samePermission reports whether two routes differ in nothing but their
+// pattern, as those of --allow-paths do.
+func samePermission(a, b *Route) bool {
+	return a.Access == b.Access && a.Resource == b.Resource && a.AuthorizeAs == b.AuthorizeAs &&
+		a.AnyMethod && b.AnyMethod
+}

@@ -1,0 +1,42 @@
+package route
+
+import "time"
+
+// Table is everything that the proxy is told.
+type Table struct {
+	Listeners []*Listener
+	Settings
+}
+
+// Settings apply to every listener.
+type Settings struct {
+	TLSMinVersion   uint16
+	TLSCipherSuites []uint16
+	// AskForCertificates makes the handshake ask callers for a client certificate.
+	AskForCertificates bool
+
+	HTTP2 HTTP2Settings
+
+	MaxConnections int
+	MaxHeaderBytes int
+	// UpstreamTimeout bounds the wait for an upstream's reply headers; 0 does not.
+	UpstreamTimeout time.Duration
+	// WriteTimeout is how long a caller may take none of its reply.
+	WriteTimeout    time.Duration
+	ShutdownTimeout time.Duration
+
+	IdentityHeaders IdentityHeaders
+}
+
+// HTTP2Settings configure HTTP/2 towards callers.
+type HTTP2Settings struct {
+	Disable                            bool
+	MaxStreams, MaxFrame, StreamBuffer int
+}
+
+// IdentityHeaders name the headers that tell the upstream who is calling. A
+// caller's own are removed even if sending them is not Enabled.
+type IdentityHeaders struct {
+	Enabled                 bool
+	User, Groups, Separator string
+}

@@ -1,0 +1,104 @@
+package proxy
+
+import (
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/rbacgate/rbacgate/internal/route"
+)
+
+// reservedHeaders are a listener's own additions to the headers that never
+// pass from a caller to the upstream, as route.FoldName spells them.
+type reservedHeaders []string
+
+func newReservedHeaders(identity route.IdentityHeaders, listener *route.Listener) reservedHeaders {
+	reserved := reservedHeaders{route.FoldName(identity.User), route.FoldName(identity.Groups)}
+	for _, r := range listener.Routes {
+		if r.Resource != nil && r.Resource.Header != "" {
+			reserved = append(reserved, route.FoldName(r.Resource.Header))
+		}
+	}
+	return reserved
+}
+
+// strip removes the caller's credentials, and all that an upstream could take
+// for an identity, or for another method or path than the one authorized.
+func (reserved reservedHeaders) strip(header http.Header) {
+	for name := range header {
+		folded := route.FoldName(name)
+		// grpc-gateway passes this prefix's headers on without it.
+		folded = strings.TrimPrefix(folded, "grpcmetadata")
+		if isTrustedByUpstreams(folded) || slices.Contains(reserved, folded) {
+			delete(header, name)
+		}
+	}
+	stripWebSocketToken(header)
+}
+
+func isTrustedByUpstreams(folded string) bool {
+	name := strings.TrimPrefix(folded, "x")
+	switch name {
+	case "authorization", "proxyauthorization", "forwardedauthorization", "proxy", "http2settings",
+		"user", "username", "userid", "useremail", "usergroups", "userroles", "groups", "email",
+		"authuser", "authusername", "authuserid", "authemail", "authgroups", "authroles", "authsubject",
+		"forwardedemail", "forwardedgroups", "forwardedroles", "forwardedpreferredusername", "forwardedaccesstoken",
+		"remotename", "remoteemail", "remoteuid", "proxyuser", "proxyroles", "jwtassertion", "jwtpayload",
+		"httpmethod", "httpmethodoverride", "methodoverride", "forwardedmethod", "originalmethod",
+		"originalurl", "originaluri", "rewriteurl", "forwardeduri", "envoyoriginalpath":
+		return true
+	}
+	for _, family := range [...]string{
+		"remoteuser", "remotegroup", "remoteextra", "impersonate", "forwardeduser", "authenticated",
+		"authrequest", "webauth", "sslclient", "clientcert", "clientdn", "clientverify", "forwardedclientcert",
+		"forwardedtlsclientcert", "oidcclaim", "amznoidc", "googauthenticateduser", "msclientprincipal",
+	} {
+		if strings.HasPrefix(name, family) {
+			return true
+		}
+	}
+	return false
+}
+
+// stripWebSocketToken removes a token sent the way browsers send one to Kubernetes.
+func stripWebSocketToken(header http.Header) {
+	const name, tokenPrefix = "Sec-Websocket-Protocol", "base64url.bearer.authorization.k8s.io."
+	isToken := func(text string) bool { return strings.Contains(strings.ToLower(text), tokenPrefix) }
+	if !slices.ContainsFunc(header[name], isToken) {
+		return
+	}
+	protocols := slices.DeleteFunc(strings.Split(strings.Join(header[name], ","), ","), isToken)
+	delete(header, name)
+	if len(protocols) > 0 {
+		header.Set(name, strings.TrimSpace(strings.Join(protocols, ",")))
+	}
+}
+
+// checkIdentity fails if the upstream would read the headers as someone else.
+func checkIdentity(headers route.IdentityHeaders, caller user.Info) error {
+	if !headers.Enabled {
+		return nil
+	}
+	unclear := func(text string) bool {
+		return text == "" || text != strings.TrimSpace(text) || !httpguts.ValidHeaderFieldValue(text)
+	}
+	if unclear(caller.GetName()) {
+		return errors.New("the user's name cannot be written into a header as it is")
+	}
+	groups := caller.GetGroups()
+	if len(groups) > 0 && (slices.ContainsFunc(groups, unclear) ||
+		!slices.Equal(groups, strings.Split(strings.Join(groups, headers.Separator), headers.Separator))) {
+		return errors.New("one of the user's groups has the separator in it, or cannot be written into a header as it is")
+	}
+	return nil
+}
+
+// isAllowedUpgrade admits the upgrades that stay with the one handler that was
+// authorized. After h2c or TLS, the caller could send any request unchecked.
+func isAllowedUpgrade(protocol string) bool {
+	return strings.EqualFold(protocol, "websocket") || strings.EqualFold(protocol, "SPDY/3.1")
+}

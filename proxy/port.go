@@ -1,0 +1,80 @@
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"syscall"
+	"time"
+)
+
+const (
+	// awayInterval is how often an absent component is looked for.
+	awayInterval = time.Second
+	// A watching connection is replaced after watchRenewal, and never sooner
+	// than watchPace after it was opened.
+	watchRenewal = 15 * time.Second
+	watchPace    = 250 * time.Millisecond
+)
+
+// sharePort holds the listener's port only while the component accepts on
+// loopback. One that is restarted on 0.0.0.0 would otherwise crash-loop.
+func (s *server) sharePort(ctx context.Context) {
+	log := s.Log.With("listener", s.listener.Name)
+	reported := ""
+	report := func(message string, err error) {
+		if message != reported {
+			log.Warn(message, "error", err)
+		}
+		reported = message
+	}
+	for ctx.Err() == nil {
+		started, pause := time.Now(), watchPace
+		conn, err := s.upstream.dial(ctx)
+		switch {
+		case err == nil:
+			if err := s.bind(ctx); err != nil {
+				report("cannot take the component's port; if it listens on 0.0.0.0 or ::, set its bind address to 127.0.0.1", err)
+			} else {
+				reported = ""
+			}
+			s.upstream.awaitHangup(ctx, conn)
+		case ctx.Err() != nil:
+		case isNobodyThere(err):
+			s.unbind()
+			report("not listening: the component does not accept on loopback", err)
+			pause = awayInterval
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause - time.Since(started)):
+		}
+	}
+}
+
+// isNobodyThere tells a stopped component from a busy one, and from our own
+// lack of file descriptors.
+func isNobodyThere(err error) bool {
+	return errors.Is(err, syscall.ECONNREFUSED)
+}
+
+// awaitHangup returns when the component closes conn, as it does on stopping.
+// That costs nothing while it runs, and frees the port before it can restart.
+//
+// The handshake keeps the component from logging an error. The request, which
+// net/http answers by itself, makes the connection idle, so that it does not
+// delay the component's shutdown.
+func (u *upstream) awaitHangup(ctx context.Context, tcp net.Conn) {
+	conn := tcp
+	if u.URL.Scheme == "https" {
+		conn = tls.Client(tcp, u.tlsConfig(nil, nil))
+	}
+	defer func() { _ = conn.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = tcp.Close() })()
+	_ = conn.SetDeadline(time.Now().Add(watchRenewal))
+	if _, err := io.WriteString(conn, "OPTIONS * HTTP/1.1\r\nHost: localhost\r\nUser-Agent: rbacgate-watch\r\n\r\n"); err == nil {
+		_, _ = io.CopyN(io.Discard, conn, maxProbeDrain)
+	}
+}

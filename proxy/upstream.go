@@ -1,0 +1,101 @@
+package proxy
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/route"
+)
+
+// upstream is a listener's way to its upstream, and what the gate presents there.
+type upstream struct {
+	*route.Upstream
+	identity Identity
+	log      *slog.Logger
+	timeout  time.Duration
+
+	cas         *reload.Value[*x509.CertPool]
+	certificate *reload.Value[*tls.Certificate]
+	tokenNotice sync.Once
+
+	transports transports
+	probes     probes
+}
+
+// credential is what one request presents to the upstream.
+type credential struct {
+	kind        credentialKind
+	certificate *tls.Certificate
+	token       string
+}
+
+type credentialKind int
+
+const (
+	anonymous  credentialKind = iota
+	configured                // the upstream's client certificate files
+	own                       // the gate's credential for the API server
+	credentialKinds
+)
+
+func newUpstream(spec *route.Upstream, options Options) (*upstream, error) {
+	u := &upstream{Upstream: spec, identity: options.Identity, log: options.Log, timeout: options.Table.UpstreamTimeout}
+	var err error
+	if spec.CAFile != "" {
+		if u.cas, err = reload.Watch(options.Files, spec.CAFile, reload.CertPool(spec.CAFile)); err != nil {
+			return nil, fmt.Errorf("upstream CA: %w", err)
+		}
+	}
+	if spec.CertFile != "" {
+		load := reload.KeyPair(spec.CertFile, spec.KeyFile)
+		if spec.APIServerHealth {
+			// That gate must start whatever is missing, and say 503 meanwhile.
+			load = reload.OptionalAtFirst(load)
+		}
+		if u.certificate, err = reload.Watch(options.Files, spec.CertFile, load); err != nil {
+			return nil, fmt.Errorf("upstream client certificate: %w", err)
+		}
+	}
+	return u, nil
+}
+
+func (u *upstream) credentialFor(access route.Access, method string) (credential, error) {
+	switch {
+	case u.OwnCredential && access == route.Authorized && (method == http.MethodGet || method == http.MethodHead):
+		return u.ownCredential()
+	case u.certificate == nil, access == route.Probe && !u.APIServerHealth:
+		return credential{kind: anonymous}, nil
+	}
+	certificate := u.certificate.Get()
+	if certificate == nil {
+		return credential{}, fmt.Errorf("no client certificate and key in %s", u.CertFile)
+	}
+	return credential{kind: configured, certificate: certificate}, nil
+}
+
+func (u *upstream) ownCredential() (credential, error) {
+	certificate, token, err := u.identity.UpstreamCredential()
+	secure := u.URL.Scheme == "https"
+	switch {
+	case err != nil:
+		return credential{}, err
+	case certificate != nil && secure:
+		return credential{kind: own, certificate: certificate}, nil
+	case token == "":
+		return credential{}, errors.New("the gate's credential is a client certificate, which needs an https upstream")
+	}
+	if u.Unverified || !secure && u.Network == "tcp" {
+		u.tokenNotice.Do(func() {
+			u.log.Warn("sending the gate's token to an unverified upstream: a process that takes its port would learn it; a client certificate (--rotate-certificates) is safe",
+				"upstream", u.URL.Host)
+		})
+	}
+	return credential{kind: own, token: token}, nil
+}
