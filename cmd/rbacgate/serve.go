@@ -1,0 +1,140 @@
+package main
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/rbacgate/rbacgate/authn"
+	"github.com/rbacgate/rbacgate/authz"
+	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/config"
+	"github.com/rbacgate/rbacgate/internal/identity"
+	"github.com/rbacgate/rbacgate/internal/logging"
+	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/review"
+	"github.com/rbacgate/rbacgate/internal/version"
+	"github.com/rbacgate/rbacgate/proxy"
+)
+
+const serveAbout = `
+rbacgate serves an upstream over TLS to the callers that Kubernetes RBAC allows.
+
+Usage:
+  rbacgate [flags]                Serve.
+  rbacgate validate [flags]       Check flags and files offline, and print the route table.
+  rbacgate check [URL]            Say why a scrape fails, and the fix.
+  rbacgate install, uninstall     Add or remove the sidecars on this kubeadm node.
+  rbacgate approver               Approve gates' certificate requests.
+  rbacgate bootstrap-kubeconfig   Print a bootstrap kubeconfig for one node.
+
+Example, after which /metrics needs permission and /healthz needs nothing:
+  rbacgate --secure-listen-address=:8443 --upstream=http://127.0.0.1:8080 \
+    --tls-cert-file=tls.crt --tls-private-key-file=tls.key --kubeconfig=gate.conf`
+
+// serving is the checked flags of serve and validate.
+type serving struct {
+	config.Result
+	routes   config.Options
+	identity identity.Options
+	logging  logging.Options
+	needs    identity.Needs
+	warnings []string
+}
+
+func parseServing(command, about string, args []string, offline bool, stdout io.Writer) (*serving, error) {
+	s := &serving{}
+	flags := cli.NewFlags(command, about)
+	s.routes.AddFlags(flags)
+	s.identity.AddFlags(flags)
+	s.logging.AddFlags(flags)
+	logging.AddIgnoredFlags(flags)
+	// A string, since Kubernetes programs also take --version=raw.
+	general := flags.Group("General")
+	showVersion := general.String("version", "false", "Print the version and exit.")
+	general.Lookup("version").NoOptDefVal = "true"
+
+	var problems cli.Problems
+	if _, err := flags.Parse(args, 0, stdout, &problems); err != nil {
+		return nil, err
+	}
+	if *showVersion != "false" {
+		_, _ = fmt.Fprintln(stdout, "rbacgate", version.String())
+		return nil, cli.ErrHelp
+	}
+	s.Result = s.routes.Compile(&problems)
+	s.needs = identity.Needs{NodeIPs: s.NodeIPs, API: s.NeedsAPI, Offline: offline}
+	s.identity.Validate(s.needs, &problems)
+	s.logging.Validate(&problems)
+	s.warnings = problems.Warnings()
+	return s, problems.Err()
+}
+
+func runServe(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+	s, err := parseServing("rbacgate", serveAbout, args, false, stdout)
+	if err != nil {
+		return err
+	}
+	log := s.logging.New(stderr)
+	log.Info("starting", "version", version.String())
+	for _, warning := range s.warnings {
+		log.Warn(warning)
+	}
+
+	metrics := newRegistry()
+	files := reload.NewPoller(s.routes.ReloadInterval, log, metrics)
+	self, err := identity.Load(&s.identity, s.needs, files, log, metrics)
+	if err != nil {
+		return err
+	}
+	clientCAs, err := s.clientCAs(self, files)
+	if err != nil {
+		return err
+	}
+	reviewer := review.New(self, s.routes.Reviews, log, metrics)
+
+	// These outlive ctx, so that credentials stay current while requests drain.
+	background, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	running.Go(func() { files.Run(background) })
+	running.Go(func() { self.Run(background) })
+
+	return proxy.Serve(ctx, proxy.Options{
+		Table:         s.Table,
+		Identity:      self,
+		Authenticator: authn.New(clientCAs, authn.NewTokenReview(reviewer, s.routes.Audiences)),
+		Authorizer:    authz.NewSubjectAccessReview(reviewer),
+		Files:         files,
+		Log:           log,
+		Metrics:       metrics,
+	})
+}
+
+func (s *serving) clientCAs(self *identity.Identity, files *reload.Poller) (func() *x509.CertPool, error) {
+	switch file := s.routes.ClientCAFile; {
+	case file != "":
+		pool, err := reload.Watch(files, file, reload.CertPool(file))
+		return pool.Get, err
+	case s.TrustClusterCA:
+		return self.ClusterCA, nil
+	default:
+		return func() *x509.CertPool { return nil }, nil
+	}
+}
+
+func newRegistry() *prometheus.Registry {
+	build := prometheus.NewGauge(prometheus.GaugeOpts{
+		Name: "rbacgate_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": version.String()},
+	})
+	build.Set(1)
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(build, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return registry
+}

@@ -1,0 +1,152 @@
+package config
+
+import (
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/route"
+)
+
+// Result is what the options compile to.
+type Result struct {
+	Table   *route.Table
+	NodeIPs []netip.Addr
+	// NeedsAPI is false if no route is authorized.
+	NeedsAPI bool
+	// TrustClusterCA says that the cluster CA stands in for --client-ca-file.
+	TrustClusterCA bool
+}
+
+// compiler is the state of one Compile.
+type compiler struct {
+	*Options
+	problems *cli.Problems
+	Result
+	// origins names the flag or key that made each listener.
+	origins []string
+}
+
+// Compile reads the files that the options name and builds the route table. The
+// result may be served only if it added nothing to problems.
+func (o *Options) Compile(problems *cli.Problems) Result {
+	c := &compiler{Options: o, problems: problems}
+	c.Table = &route.Table{Settings: c.compileSettings()}
+	c.parseNodeIPs()
+
+	var peer peerAuthorization
+	if o.configFile != "" {
+		peer = c.compileFile()
+	}
+	c.compileFlagListeners(peer)
+	for _, preset := range o.presets {
+		c.compilePreset(preset)
+	}
+	if len(o.presets) == 0 && o.configFile == "" && !c.hasFlagListener() && o.upstream.URL == "" {
+		problems.Add("--secure-listen-address", "", "nothing to serve", "give it with --upstream, or give --preset or --config-file")
+	}
+	c.compileEndpoints()
+	c.checkCollisions()
+
+	for _, listener := range c.Table.Listeners {
+		c.NeedsAPI = c.NeedsAPI || slices.ContainsFunc(listener.Routes, func(r *route.Route) bool { return r.Access == route.Authorized })
+	}
+	c.Table.AskForCertificates = c.TrustClusterCA || o.ClientCAFile != ""
+	return c.Result
+}
+
+func (c *compiler) add(origin string, listener *route.Listener) {
+	c.Table.Listeners = append(c.Table.Listeners, listener)
+	c.origins = append(c.origins, origin)
+}
+
+func (c *compiler) parseNodeIPs() {
+	for _, text := range c.nodeIPs {
+		ip, err := netip.ParseAddr(strings.TrimSpace(text))
+		switch ip = ip.Unmap(); {
+		case err != nil || ip.IsUnspecified() || ip.IsMulticast():
+			c.problems.Add("--node-ip", text, "not one host's IP address", "write it like 10.0.0.5 or fd00::5, with no port or brackets")
+		case !slices.Contains(c.NodeIPs, ip):
+			c.NodeIPs = append(c.NodeIPs, ip)
+		}
+	}
+}
+
+// addresses expands host:port, where no host means the node IPs if there are any.
+func (c *compiler) addresses(key, address string) []string {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		c.problems.Add(key, address, "not host:port", "write it like :8443, 10.0.0.5:8443 or [fd00::5]:8443")
+		return nil
+	}
+	number, err := strconv.ParseUint(port, 10, 16)
+	if err != nil {
+		c.problems.Add(key, address, "the port is not a number up to 65535", "write it like :8443")
+		return nil
+	}
+	return c.onHost(host, int(number))
+}
+
+func (c *compiler) onHost(host string, port int) []string {
+	if host != "" || len(c.NodeIPs) == 0 {
+		return []string{net.JoinHostPort(host, strconv.Itoa(port))}
+	}
+	var addresses []string
+	for _, ip := range c.NodeIPs {
+		addresses = append(addresses, net.JoinHostPort(ip.String(), strconv.Itoa(port)))
+	}
+	return addresses
+}
+
+func (c *compiler) compileEndpoints() {
+	const key = "--proxy-endpoints-port"
+	if c.endpointsPort == 0 {
+		return
+	}
+	if c.endpointsPort < 0 || c.endpointsPort > 65535 {
+		c.problems.Add(key, strconv.Itoa(c.endpointsPort), "not a port", "give a number from 1 to 65535")
+		return
+	}
+	host, _, _ := net.SplitHostPort(c.secureAddress) // a bad one is reported with its own listener
+	routes := []*route.Route{
+		{Path: route.Exact("/healthz"), Methods: readMethods(), Access: route.Probe, Target: route.ToLiveness},
+		{Path: route.Exact("/livez"), Methods: readMethods(), Access: route.Probe, Target: route.ToLiveness},
+		{Path: route.Exact("/readyz"), Methods: readMethods(), Access: route.Probe, Target: route.ToReadiness},
+		ownMetrics("/metrics"),
+	}
+	c.add(key, &route.Listener{Name: "proxy-endpoints", Addresses: c.onHost(host, c.endpointsPort), Routes: routes})
+}
+
+func ownMetrics(path string) *route.Route {
+	return &route.Route{Path: route.Exact(path), Methods: readMethods(), Target: route.ToMetrics, AuthorizeAs: "/metrics"}
+}
+
+func readMethods() []string { return []string{http.MethodGet, http.MethodHead} }
+
+func (c *compiler) checkCollisions() {
+	for i, listener := range c.Table.Listeners {
+		for j, earlier := range c.Table.Listeners[:i] {
+			if listener.Name == earlier.Name {
+				c.problems.Add(c.origins[i], listener.Name, c.origins[j]+" has a listener of that name too", "give each listener once, under its own name")
+				continue
+			}
+			for _, address := range listener.Addresses {
+				if slices.ContainsFunc(earlier.Addresses, func(other string) bool { return overlap(address, other) }) {
+					c.problems.Add(c.origins[i], address, c.origins[j]+" listens there too", "give each listener its own port")
+					break
+				}
+			}
+		}
+	}
+}
+
+func overlap(a, b string) bool {
+	aHost, aPort, _ := net.SplitHostPort(a)
+	bHost, bPort, _ := net.SplitHostPort(b)
+	wildcard := func(host string) bool { return host == "" || host == "0.0.0.0" || host == "::" }
+	return aPort == bPort && aPort != "0" && (aHost == bHost || wildcard(aHost) || wildcard(bHost))
+}

@@ -1,0 +1,101 @@
+// Package config compiles flags, presets and config files into a route table,
+// and reports all that is wrong with them.
+package config
+
+import (
+	"time"
+
+	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/review"
+	"github.com/rbacgate/rbacgate/internal/route"
+)
+
+// Options are the flags that say what to serve, and how.
+type Options struct {
+	// Reviews, Audiences, ClientCAFile and ReloadInterval are valid once Compile
+	// has found no problem.
+	Reviews        review.Options
+	Audiences      []string
+	ClientCAFile   string
+	ReloadInterval time.Duration
+
+	flags *cli.Flags
+
+	secureAddress, insecureAddress      string
+	endpointsPort                       int
+	presets, nodeIPs                    []string
+	configFile                          string
+	allowPaths, ignorePaths, probePaths []string
+	upstream                            upstreamSpec
+
+	settings               route.Settings
+	tlsMinVersion          string
+	tlsCipherSuites        []string
+	http2Streams, http2Max uint32
+}
+
+// AddFlags registers the options.
+func (o *Options) AddFlags(flags *cli.Flags) {
+	o.flags = flags
+	o.addRouteFlags()
+	o.addCallerFlags()
+	o.addServingFlags()
+}
+
+func (o *Options) addRouteFlags() {
+	fs := o.flags.Group("Listeners and routes")
+	fs.StringVar(&o.secureAddress, "secure-listen-address", "", "Address to serve --upstream on, over HTTPS. With no host: each --node-ip, or else every interface.")
+	fs.StringVar(&o.insecureAddress, "insecure-listen-address", "", "Address to serve --upstream on, over plain HTTP. Tokens cross the network readable.")
+	fs.StringSliceVar(&o.allowPaths, "allow-paths", nil, "Patterns (path.Match) of the only paths that can be authorized. Others get 404. Default: every path.")
+	fs.StringSliceVar(&o.ignorePaths, "ignore-paths", nil, "Patterns (path.Match) of paths that anyone may use, with no credential.")
+	fs.StringSliceVar(&o.probePaths, "probe-paths", []string{"/healthz", "/livez", "/readyz"}, "Paths whose status, and nothing more, anyone may get. With --allow-paths, none by default.")
+	fs.StringSliceVar(&o.presets, "preset", nil, "Component to front on the node IPs, as NAME or NAME:PORT; repeatable: "+presetNames()+".")
+	fs.StringSliceVar(&o.nodeIPs, "node-ip", nil, "This node's addresses, IPv4 and IPv6.")
+	fs.StringVar(&o.configFile, "config-file", "", "File of listeners and routes (apiVersion: rbacgate/v1), or kube-rbac-proxy's authorization file. Read once.")
+	fs.IntVar(&o.endpointsPort, "proxy-endpoints-port", 0, "HTTPS port for the gate's own /healthz, /livez, /readyz and authorized /metrics, on the host of --secure-listen-address.")
+
+	fs = o.flags.Group("Upstream")
+	fs.StringVar(&o.upstream.URL, "upstream", "", "Where to forward to: an http://, https:// or unix:// URL.")
+	fs.StringVar(&o.upstream.CAFile, "upstream-ca-file", "", "CAs that verify an https upstream. Default: the system's.")
+	fs.BoolVar(&o.upstream.InsecureSkipVerify, "upstream-insecure-skip-verify", false, "Do not verify the upstream. Only for a literal loopback address.")
+	fs.StringVar(&o.upstream.ClientCertFile, "upstream-client-cert-file", "", "Client certificate to present to the upstream, except on probes. Also that of the kube-apiserver-health preset.")
+	fs.StringVar(&o.upstream.ClientKeyFile, "upstream-client-key-file", "", "Key of --upstream-client-cert-file. May be the same file.")
+	fs.StringVar(&o.upstream.Credential, "upstream-credential", "", "\"self\" presents the gate's own credential on authorized GET and HEAD requests. Needs --allow-paths.")
+	fs.BoolVar(&o.upstream.H2C, "upstream-force-h2c", false, "Speak HTTP/2 without TLS to the upstream, as gRPC servers expect.")
+	fs.DurationVar(&o.settings.UpstreamTimeout, "upstream-timeout", time.Minute, "How long an upstream may take to start its reply; 0 is no limit. Not applied to gRPC or event streams.")
+}
+
+func (o *Options) addCallerFlags() {
+	fs := o.flags.Group("Callers")
+	fs.StringVar(&o.ClientCAFile, "client-ca-file", "", "CAs whose client certificates are accepted. Default: the cluster CA with a --preset, else none.")
+	fs.StringSliceVar(&o.Audiences, "auth-token-audiences", nil, "Accept only tokens meant for one of these. Default: those meant for the API server.")
+	headers := &o.settings.IdentityHeaders
+	fs.BoolVar(&headers.Enabled, "auth-header-fields-enabled", false, "Tell the upstream the authorized caller's name and groups, in headers.")
+	fs.StringVar(&headers.User, "auth-header-user-field-name", "x-remote-user", "Header for the caller's name.")
+	fs.StringVar(&headers.Groups, "auth-header-groups-field-name", "x-remote-groups", "Header for the caller's groups.")
+	fs.StringVar(&headers.Separator, "auth-header-groups-field-separator", "|", "Text between the groups in that header.")
+
+	fs = o.flags.Group("Reviews")
+	fs.DurationVar(&o.Reviews.TokenTTL, "token-cache-ttl", time.Minute, "How long an accepted token is remembered, and never past its expiry.")
+	fs.DurationVar(&o.Reviews.AllowTTL, "authorized-cache-ttl", time.Minute, "How long a granted permission is remembered.")
+	fs.DurationVar(&o.Reviews.DenyTTL, "unauthorized-cache-ttl", 10*time.Second, "How long a rejected token or a denial is remembered.")
+	fs.DurationVar(&o.Reviews.Grace, "outage-grace", 0, "While the API server cannot answer, how long after their last review a token and a permission stay good.")
+	fs.Float32Var(&o.Reviews.QPS, "kube-api-qps", 0, "Most reviews a second, for known callers and again for unknown tokens. Default: only the built-in budgets.")
+	fs.IntVar(&o.Reviews.Burst, "kube-api-burst", 0, "Burst for --kube-api-qps. Default: 10.")
+}
+
+func (o *Options) addServingFlags() {
+	fs := o.flags.Group("TLS and HTTP/2")
+	fs.StringVar(&o.tlsMinVersion, "tls-min-version", "VersionTLS12", "Oldest TLS version to accept: VersionTLS12 or VersionTLS13.")
+	fs.StringSliceVar(&o.tlsCipherSuites, "tls-cipher-suites", nil, "Suites for TLS 1.2, by their IANA names. Default: those with ECDHE and an AEAD.")
+	fs.DurationVar(&o.ReloadInterval, "tls-reload-interval", 10*time.Second, "How often certificates, CAs, kubeconfigs and tokens are checked for changes.")
+	fs.BoolVar(&o.settings.HTTP2.Disable, "http2-disable", false, "Serve only HTTP/1.1.")
+	fs.Uint32Var(&o.http2Streams, "http2-max-concurrent-streams", 100, "Most requests at once on an HTTP/2 connection.")
+	fs.Uint32Var(&o.http2Max, "http2-max-size", 256<<10, "Bytes buffered of each HTTP/2 upload. If given, also the largest frame, which is otherwise 16 KiB.")
+
+	fs = o.flags.Group("Limits")
+	fs.IntVar(&o.settings.MaxConnections, "max-connections", 1024, "Most connections from callers. Those never authorized are closed first.")
+	fs.IntVar(&o.settings.MaxHeaderBytes, "max-header-bytes", 32<<10, "Largest request line and headers.")
+	fs.DurationVar(&o.settings.WriteTimeout, "write-timeout", 30*time.Second, "How long a caller may take none of its reply before it is dropped.")
+	fs.DurationVar(&o.settings.ShutdownTimeout, "shutdown-timeout", 15*time.Second, "How long requests in flight get to finish after SIGTERM.")
+}

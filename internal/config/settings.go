@@ -1,0 +1,159 @@
+package config
+
+import (
+	"crypto/tls"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/route"
+)
+
+// The frame sizes that HTTP/2 allows.
+const (
+	minFrame = 16 << 10
+	maxFrame = 1<<24 - 1
+)
+
+func (c *compiler) compileSettings() route.Settings {
+	s := c.settings
+	s.TLSMinVersion = c.minVersion()
+	s.TLSCipherSuites = c.cipherSuites(s.TLSMinVersion)
+	s.HTTP2.MaxStreams = int(min(c.http2Streams, math.MaxInt32))
+	s.HTTP2.StreamBuffer = int(min(c.http2Max, math.MaxInt32))
+	// A frame is buffered whole before any authentication, so by default it is small.
+	s.HTTP2.MaxFrame = minFrame
+	if c.flags.Changed("http2-max-size") {
+		s.HTTP2.MaxFrame = min(max(s.HTTP2.StreamBuffer, minFrame), maxFrame)
+	}
+
+	c.checkNumbers()
+	c.checkIdentityHeaders()
+	c.checkCAFile("--client-ca-file", c.ClientCAFile)
+	if slices.Contains(c.Audiences, "") {
+		c.problems.Add("--auth-token-audiences", strings.Join(c.Audiences, ","), "has an empty audience", "remove the extra comma")
+	}
+	return s
+}
+
+func (c *compiler) checkNumbers() {
+	for _, d := range []struct {
+		key        string
+		value, min time.Duration
+	}{
+		{"--token-cache-ttl", c.Reviews.TokenTTL, 0},
+		{"--authorized-cache-ttl", c.Reviews.AllowTTL, 0},
+		{"--unauthorized-cache-ttl", c.Reviews.DenyTTL, 0},
+		{"--outage-grace", c.Reviews.Grace, 0},
+		{"--upstream-timeout", c.settings.UpstreamTimeout, 0},
+		{"--shutdown-timeout", c.settings.ShutdownTimeout, 0},
+		{"--write-timeout", c.settings.WriteTimeout, 10 * time.Millisecond},
+		{"--tls-reload-interval", c.ReloadInterval, 10 * time.Millisecond},
+	} {
+		if d.value < d.min {
+			c.problems.Add(d.key, d.value.String(), "too short", fmt.Sprintf("give %s or more", d.min))
+		}
+	}
+	for _, n := range []struct {
+		key        string
+		value, min int
+	}{{"--max-connections", c.settings.MaxConnections, 1}, {"--max-header-bytes", c.settings.MaxHeaderBytes, 1024}} {
+		if n.value < n.min {
+			c.problems.Add(n.key, strconv.Itoa(n.value), "too small", fmt.Sprintf("give %d or more", n.min))
+		}
+	}
+	if grace := c.Reviews.Grace; grace > 0 && grace <= min(c.Reviews.TokenTTL, c.Reviews.AllowTTL) {
+		c.problems.Warn("--outage-grace", grace.String(), "has no effect: it counts from the last review, and the caches last longer")
+	}
+}
+
+func (c *compiler) checkIdentityHeaders() {
+	headers := c.settings.IdentityHeaders
+	if !headers.Enabled {
+		return
+	}
+	c.checkHeaderName("--auth-header-user-field-name", headers.User)
+	c.checkHeaderName("--auth-header-groups-field-name", headers.Groups)
+	if route.FoldName(headers.User) == route.FoldName(headers.Groups) {
+		c.problems.Add("--auth-header-groups-field-name", headers.Groups, "is also the user's header", "use two different headers")
+	}
+	if headers.Separator == "" || !httpguts.ValidHeaderFieldValue(headers.Separator) {
+		c.problems.Add("--auth-header-groups-field-separator", headers.Separator, "cannot separate groups in a header", "use a character that no group has, such as |")
+	}
+}
+
+func (c *compiler) checkHeaderName(key, name string) {
+	switch strings.ToLower(name) {
+	case "authorization", "proxy-authorization", "host", "connection", "keep-alive", "proxy-connection",
+		"content-length", "transfer-encoding", "te", "trailer", "upgrade", "x-forwarded-for":
+		c.problems.Add(key, name, "HTTP or the gate has its own use for that header", "use a name such as X-Remote-User or X-Namespace")
+	default:
+		if !httpguts.ValidHeaderFieldName(name) {
+			c.problems.Add(key, name, "not a header name", "use letters, digits and hyphens")
+		}
+	}
+}
+
+func (c *compiler) checkCAFile(key, file string) {
+	if file == "" {
+		return
+	}
+	if _, err := reload.CertPool(file)(reload.ReadFile); err != nil {
+		c.problems.Add(key, file, err.Error(), "give a readable file of PEM certificates")
+	}
+}
+
+func (c *compiler) minVersion() uint16 {
+	version, ok := map[string]uint16{
+		"": tls.VersionTLS12, "VersionTLS10": tls.VersionTLS10, "VersionTLS11": tls.VersionTLS11,
+		"VersionTLS12": tls.VersionTLS12, "VersionTLS13": tls.VersionTLS13,
+	}[c.tlsMinVersion]
+	if !ok {
+		c.problems.Add("--tls-min-version", c.tlsMinVersion, "unknown version", "use VersionTLS12 or VersionTLS13")
+	} else if version < tls.VersionTLS12 {
+		c.problems.Warn("--tls-min-version", c.tlsMinVersion, "admits TLS versions that are broken")
+	}
+	return version
+}
+
+func (c *compiler) cipherSuites(minVersion uint16) []uint16 {
+	const key = "--tls-cipher-suites"
+	if len(c.tlsCipherSuites) == 0 && minVersion < tls.VersionTLS12 {
+		return nil // those versions have no AEAD, so Go's own list stands
+	}
+	if len(c.tlsCipherSuites) == 0 {
+		return []uint16{
+			tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,
+			tls.TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384, tls.TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,
+			tls.TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256, tls.TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256,
+		}
+	}
+
+	known := append(tls.CipherSuites(), tls.InsecureCipherSuites()...)
+	var suites []uint16
+	for _, name := range c.tlsCipherSuites {
+		// Go once named the ChaCha20 suites without their hash, and manifests still do.
+		i := slices.IndexFunc(known, func(s *tls.CipherSuite) bool {
+			return s.Name == name || strings.HasSuffix(name, "POLY1305") && s.Name == name+"_SHA256"
+		})
+		if i < 0 {
+			c.problems.Add(key, name, "unknown suite", "use a name such as TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256")
+			continue
+		}
+		if known[i].Insecure {
+			c.problems.Warn(key, name, "is insecure")
+		}
+		suites = append(suites, known[i].ID)
+	}
+	hasECDSA := slices.ContainsFunc(c.tlsCipherSuites, func(name string) bool { return strings.Contains(name, "ECDSA") })
+	if !hasECDSA && minVersion < tls.VersionTLS13 && !c.flags.Changed("tls-cert-file") {
+		c.problems.Warn(key, "", "has no ECDSA suite and the gate's own keys are ECDSA, so only TLS 1.3 clients can connect")
+	}
+	return suites
+}
