@@ -54,6 +54,8 @@ bench:
 
 manifests:
 	helm=$$($(tool) helm) && HELM="$$helm" deploy/render.sh
+	go run ./cmd/rbacgate install --patches-only --patches-dir=deploy/kubeadm-patches --image=localhost/rbacgate:dev \
+		--components=kube-scheduler,kube-controller-manager,etcd,kube-apiserver
 
 dist:
 	mkdir -p '$(DIST)'
