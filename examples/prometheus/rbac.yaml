@@ -1,0 +1,26 @@
+# Lets Prometheus read /metrics through any gate.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: prometheus-control-plane
+rules:
+- nonResourceURLs: [/metrics]
+  verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: prometheus-control-plane
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: prometheus-control-plane
+subjects:
+# For token.yml: the service account of its pod.
+- kind: ServiceAccount
+  name: prometheus
+  namespace: monitoring
+# For client-certificate.yml: the certificate's common name.
+- apiGroup: rbac.authorization.k8s.io
+  kind: User
+  name: prometheus
