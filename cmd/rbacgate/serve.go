@@ -41,6 +41,7 @@ Example, after which /metrics needs permission and /healthz needs nothing:
 type serving struct {
 	config.Result
 	routes   config.Options
+	oidc     config.OIDC
 	identity identity.Options
 	logging  logging.Options
 	needs    identity.Needs
@@ -51,6 +52,7 @@ func parseServing(command, about string, args []string, offline bool, stdout io.
 	s := &serving{}
 	flags := cli.NewFlags(command, about)
 	s.routes.AddFlags(flags)
+	s.oidc.AddFlags(flags)
 	s.identity.AddFlags(flags)
 	s.logging.AddFlags(flags)
 	logging.AddIgnoredFlags(flags)
@@ -68,6 +70,7 @@ func parseServing(command, about string, args []string, offline bool, stdout io.
 		return nil, cli.ErrHelp
 	}
 	s.Result = s.routes.Compile(&problems)
+	s.oidc.Validate(&s.routes, &problems)
 	s.needs = identity.Needs{NodeIPs: s.NodeIPs, API: s.NeedsAPI, Offline: offline}
 	s.identity.Validate(s.needs, &problems)
 	s.logging.Validate(&problems)
@@ -97,6 +100,10 @@ func runServe(ctx context.Context, args []string, stdout, stderr io.Writer) erro
 		return err
 	}
 	reviewer := review.New(self, s.routes.Reviews, log, metrics)
+	tokens, err := s.bearerTokens(reviewer, files, log)
+	if err != nil {
+		return err
+	}
 
 	// These outlive ctx, so that credentials stay current while requests drain.
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
@@ -109,7 +116,7 @@ func runServe(ctx context.Context, args []string, stdout, stderr io.Writer) erro
 	return proxy.Serve(ctx, proxy.Options{
 		Table:         s.Table,
 		Identity:      self,
-		Authenticator: authn.New(clientCAs, authn.NewTokenReview(reviewer, s.routes.Audiences)),
+		Authenticator: authn.New(clientCAs, tokens),
 		Authorizer:    authz.NewSubjectAccessReview(reviewer),
 		Files:         files,
 		Log:           log,

@@ -1,0 +1,157 @@
+package authn
+
+import (
+	"context"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/coreos/go-oidc/v3/oidc"
+	jose "github.com/go-jose/go-jose/v4"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/user"
+)
+
+// OIDCOptions say which ID tokens to accept, and whom they stand for.
+type OIDCOptions struct {
+	// Issuer is an https URL, and ClientID the audience that a token must have.
+	Issuer, ClientID string
+	// Algorithms are the signatures to accept, by their JOSE names.
+	Algorithms []string
+	// CAs returns those that verify the issuer. Without it the system's do.
+	CAs func() *x509.CertPool
+	// KeyTTL is how long the issuer's keys are used without asking again, and so
+	// how long a withdrawn one still works.
+	KeyTTL time.Duration
+
+	UsernameClaim, UsernamePrefix string
+	// With no GroupsClaim, callers are in no group.
+	GroupsClaim, GroupsPrefix string
+}
+
+// NewOIDC returns an authenticator of ID tokens. It does not wait for the issuer.
+//
+// Unlike other callers, these are not put in system:authenticated: the cluster
+// may never have heard of their issuer, so what it grants to all of its own
+// users is not meant for them.
+func NewOIDC(options OIDCOptions, log *slog.Logger) authenticator.Token {
+	keys := newIssuerKeys(options, log)
+	config := &oidc.Config{ClientID: options.ClientID, SupportedSigningAlgs: options.Algorithms}
+	var algorithms []jose.SignatureAlgorithm
+	for _, name := range options.Algorithms {
+		algorithms = append(algorithms, jose.SignatureAlgorithm(name))
+	}
+	return authenticator.TokenFunc(func(ctx context.Context, token string) (*authenticator.Response, bool, error) {
+		check := &signatureCheck{keys: keys, algorithms: algorithms}
+		verified, err := oidc.NewVerifier(options.Issuer, check, config).Verify(ctx, token)
+		if check.unavailable != nil {
+			return nil, false, check.unavailable
+		}
+		var c claims
+		if err == nil {
+			err = verified.Claims(&c)
+		}
+		if err != nil {
+			return nil, false, rejected("%v", err)
+		}
+		caller, err := c.caller(options)
+		if err != nil {
+			return nil, false, err
+		}
+		return &authenticator.Response{User: caller}, true, nil
+	})
+}
+
+// signatureCheck is the oidc.KeySet for one token. The verifier keeps only the
+// text of its error, so it remembers when the fault was not the token's.
+type signatureCheck struct {
+	keys        *issuerKeys
+	algorithms  []jose.SignatureAlgorithm
+	unavailable error
+}
+
+func (s *signatureCheck) VerifySignature(_ context.Context, token string) ([]byte, error) {
+	signed, err := jose.ParseSignedCompact(token, s.algorithms)
+	if err != nil {
+		return nil, err
+	}
+	// Another issuer's token is no reason to call ours. Google leaves the scheme
+	// out; the verifier has the last word on that.
+	var issuer string
+	var unverified claims
+	if json.Unmarshal(signed.UnsafePayloadWithoutVerification(), &unverified) != nil || !unverified.read("iss", &issuer) ||
+		issuer != s.keys.issuer && "https://"+issuer != s.keys.issuer {
+		return nil, errors.New("the token is not from --oidc-issuer")
+	}
+
+	held := s.keys.current()
+	payload, ok := held.verify(signed)
+	if !ok {
+		// The issuer may have a new key.
+		if newer := s.keys.after(held); newer != held {
+			held = newer
+			payload, ok = held.verify(signed)
+		}
+	}
+	if ok {
+		return payload, nil
+	}
+	if id := signed.Signatures[0].Header.KeyID; id == "" || len(held.Key(id)) == 0 {
+		s.unavailable = held.err
+	}
+	return nil, errors.New("none of the issuer's keys signed the token")
+}
+
+// claims are a token's. Their names are case-sensitive, which a struct's are not.
+type claims map[string]json.RawMessage
+
+// read reports whether the claim is there, with a value that fits into.
+func (c claims) read(name string, into any) bool { return json.Unmarshal(c[name], into) == nil }
+
+// caller applies the rules of the API server's OIDC authenticator.
+func (c claims) caller(options OIDCOptions) (user.Info, error) {
+	var name string
+	if !c.read(options.UsernameClaim, &name) || name == "" {
+		return nil, rejected("the token's %q claim is missing, empty or not text", options.UsernameClaim)
+	}
+	var verified bool
+	if options.UsernameClaim == "email" && c["email_verified"] != nil && (!c.read("email_verified", &verified) || !verified) {
+		return nil, rejected(`the token's "email_verified" claim is not true`)
+	}
+	groups, err := c.groups(options.GroupsClaim)
+	if err != nil {
+		return nil, err
+	}
+	caller := &user.DefaultInfo{Name: options.UsernamePrefix + name}
+	for _, group := range groups {
+		caller.Groups = append(caller.Groups, options.GroupsPrefix+group)
+	}
+	var id string
+	if c.read("jti", &id) && id != "" {
+		caller.Extra = map[string][]string{user.CredentialIDKey: {"JTI=" + id}}
+	}
+	return caller, nil
+}
+
+func (c claims) groups(claim string) ([]string, error) {
+	var list []string
+	var single string
+	var elsewhere claims
+	switch {
+	case claim == "":
+		return nil, nil
+	case c.read(claim, &list):
+		return list, nil
+	case c.read(claim, &single):
+		return []string{single}, nil
+	case c[claim] != nil:
+		return nil, rejected("the token's %q claim is neither text nor a list of texts", claim)
+	case c.read("_claim_names", &elsewhere) && elsewhere[claim] != nil:
+		// Going on without them could dodge an authorizer that denies by group.
+		return nil, rejected("the token's %q claim is distributed, and the gate calls no address that a token names", claim)
+	default:
+		return nil, nil
+	}
+}

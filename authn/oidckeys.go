@@ -1,0 +1,214 @@
+package authn
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/coreos/go-oidc/v3/oidc"
+	jose "github.com/go-jose/go-jose/v4"
+	"golang.org/x/time/rate"
+)
+
+const (
+	// Whatever callers send, the issuer is asked fetchBurst times and then once
+	// in each fetchInterval.
+	fetchBurst    = 5
+	fetchInterval = 2 * time.Second
+	// Requests wait for a fetch's first fetchPatience. It then goes on without
+	// them, so that a slow issuer still gets through.
+	fetchPatience = 3 * time.Second
+	fetchTimeout  = 30 * time.Second
+
+	maxIssuerReply = 1 << 20
+)
+
+// issuerKeys follows an issuer's signing keys. It stands in for
+// oidc.RemoteKeySet, which fetches for every bad signature and otherwise never,
+// so that strangers can flood the issuer and a withdrawn key works for good.
+type issuerKeys struct {
+	issuer string
+	cas    func() *x509.CertPool
+	ttl    time.Duration
+	log    *slog.Logger
+	budget *rate.Limiter
+
+	mu   sync.Mutex
+	held *keySet
+	// fetching is set during a fetch, and closes when it is no longer worth waiting for.
+	fetching <-chan struct{}
+}
+
+// keySet is the last keys that the issuer gave. It is never changed.
+type keySet struct {
+	jose.JSONWebKeySet
+	fetched time.Time
+	// err says why there may be newer ones.
+	err error
+}
+
+func newIssuerKeys(options OIDCOptions, log *slog.Logger) *issuerKeys {
+	k := &issuerKeys{
+		issuer: options.Issuer, cas: options.CAs, ttl: options.KeyTTL, log: log,
+		budget: rate.NewLimiter(rate.Every(fetchInterval), fetchBurst), held: &keySet{},
+	}
+	k.refresh(k.held) // so that a wrong URL or CA shows in the log at once
+	return k
+}
+
+func (k *issuerKeys) get() *keySet {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.held
+}
+
+// current returns keys within their TTL or, while the issuer is away, the last
+// ones: tokens expire by themselves, and the API server does the same.
+func (k *issuerKeys) current() *keySet {
+	held := k.get()
+	switch {
+	case time.Since(held.fetched) < k.ttl:
+		return held
+	case held.err != nil:
+		k.refresh(held)
+		return held
+	default:
+		return k.after(held)
+	}
+}
+
+// after returns the set that follows old, or old if the budget allows no fetch.
+func (k *issuerKeys) after(old *keySet) *keySet {
+	fetching := k.refresh(old)
+	if fetching == nil {
+		return k.get()
+	}
+	<-fetching
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.held == old && old.err == nil {
+		k.held = &keySet{old.JSONWebKeySet, old.fetched, errors.New("the OIDC issuer did not answer in time")}
+	}
+	return k.held
+}
+
+// refresh joins or starts a fetch, unless old has been replaced already.
+func (k *issuerKeys) refresh(old *keySet) <-chan struct{} {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.held != old {
+		return nil
+	}
+	if k.fetching == nil && k.budget.Allow() {
+		waiting, release := context.WithTimeout(context.Background(), fetchPatience)
+		k.fetching = waiting.Done()
+		go func() {
+			defer release()
+			k.replace(old)
+		}()
+	}
+	return k.fetching
+}
+
+func (k *issuerKeys) replace(old *keySet) {
+	keys, err := k.fetch()
+	next := &keySet{JSONWebKeySet: keys, fetched: time.Now()}
+	switch {
+	case err != nil:
+		// go-oidc's errors quote the issuer's whole reply.
+		next = &keySet{old.JSONWebKeySet, old.fetched, fmt.Errorf("cannot get the OIDC issuer's keys: %.300s", err.Error())}
+		if old.err == nil {
+			k.log.Warn("the OIDC issuer is unavailable", "issuer", k.issuer, "error", next.err)
+		}
+	case old.err != nil || old.fetched.IsZero():
+		k.log.Info("got the OIDC issuer's keys", "issuer", k.issuer, "keys", len(keys.Keys))
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.held, k.fetching = next, nil
+}
+
+// fetch repeats discovery, so that neither a new CA nor a new jwks_uri needs a restart.
+func (k *issuerKeys) fetch() (keys jose.JSONWebKeySet, err error) {
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}}
+	if k.cas != nil {
+		transport.TLSClientConfig.RootCAs = k.cas()
+	}
+	defer transport.CloseIdleConnections()
+	client := &http.Client{Transport: issuerTransport{transport}}
+	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
+	defer cancel()
+
+	provider, err := oidc.NewProvider(oidc.ClientContext(ctx, client), k.issuer)
+	if err != nil {
+		return keys, err
+	}
+	var discovered struct {
+		URL string `json:"jwks_uri"`
+	}
+	if err := provider.Claims(&discovered); err != nil {
+		return keys, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, discovered.URL, http.NoBody)
+	if err != nil {
+		return keys, err
+	}
+	request.Header.Set("Cache-Control", "no-cache")
+	response, err := client.Do(request)
+	if err != nil {
+		return keys, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	return readKeys(response)
+}
+
+// readKeys skips the keys that it cannot use, as RFC 7517 asks.
+func readKeys(response *http.Response) (keys jose.JSONWebKeySet, err error) {
+	var page struct {
+		Keys []json.RawMessage `json:"keys"`
+	}
+	if response.StatusCode != http.StatusOK || json.NewDecoder(response.Body).Decode(&page) != nil || page.Keys == nil {
+		return keys, fmt.Errorf("jwks_uri answers %d, with no key set of at most %d MiB", response.StatusCode, maxIssuerReply>>20)
+	}
+	for _, encoded := range page.Keys {
+		var key jose.JSONWebKey
+		if json.Unmarshal(encoded, &key) == nil && key.IsPublic() && key.Use != "enc" {
+			keys.Keys = append(keys.Keys, key)
+		}
+	}
+	return keys, nil
+}
+
+func (s *keySet) verify(signed *jose.JSONWebSignature) (payload []byte, ok bool) {
+	candidates := s.Keys
+	if id := signed.Signatures[0].Header.KeyID; id != "" {
+		candidates = s.Key(id)
+	}
+	for _, key := range candidates {
+		if payload, err := signed.Verify(key); err == nil {
+			return payload, true
+		}
+	}
+	return nil, false
+}
+
+// issuerTransport bounds replies, and keeps jwks_uri and redirects on https.
+type issuerTransport struct{ next http.RoundTripper }
+
+func (t issuerTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.URL.Scheme != "https" {
+		return nil, errors.New("not an https URL")
+	}
+	response, err := t.next.RoundTrip(request)
+	if err == nil {
+		response.Body = http.MaxBytesReader(nil, response.Body, maxIssuerReply)
+	}
+	return response, err
+}
