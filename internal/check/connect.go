@@ -92,38 +92,39 @@ func (c *Checker) untrusted(ctx context.Context, t target, err error) *failure {
 	case errors.As(err, &notTLS):
 		return c.notAGate(t, trust, "the server does not speak TLS")
 	case !errors.As(err, &rejected):
-		return &failure{trust, "the TLS handshake failed: " + err.Error(), "see what the gate says", []string{c.logs(t)}}
+		return c.seeLog(t, trust, "the TLS handshake failed: "+err.Error())
 	}
 	chain := rejected.UnverifiedCertificates
-	leaf, now := chain[0], time.Now()
+	leaf, now, chainErr := chain[0], time.Now(), c.verifyChain(chain)
 	switch {
 	// The scheduler and controller manager make themselves a CA, named "localhost-ca@<time>".
 	case strings.HasPrefix(leaf.Issuer.CommonName, "localhost-ca@"):
-		return c.notAGate(t, trust, "the certificate is a Kubernetes component's own, which nobody can verify")
+		return c.notAGate(t, trust, "the certificate is a Kubernetes component's own")
 	case now.Before(leaf.NotBefore):
 		return &failure{trust, "the certificate is not valid before " + timestamp(leaf.NotBefore),
 			"set the clock right, here and on the control plane", []string{shell.Join("timedatectl", "set-ntp", "true")}}
 	case now.After(leaf.NotAfter):
 		return c.needsCertificate(ctx, t, "the certificate expired "+timestamp(leaf.NotAfter))
 	// Go reports a wrong name before an unknown CA, yet the CA is what to mend first.
-	case c.chains(chain):
+	case chainErr == nil:
 		return c.wrongName(t, leaf)
 	case leaf.CheckSignature(leaf.SignatureAlgorithm, leaf.RawTBSCertificate, leaf.Signature) == nil:
 		return c.needsCertificate(ctx, t, "the certificate is self-signed")
 	}
 	again := c.given
 	again.CAFile = "CA_FILE"
-	return &failure{trust, fmt.Sprintf("the certificate, issued by %q, is not a server's under %s", leaf.Issuer, c.rootsName),
+	return &failure{trust, fmt.Sprintf("the certificate, issued by %q, does not verify against %s: %v", leaf.Issuer, c.rootsName, chainErr),
 		"give your scraper, and this command, the CA that issued it", []string{again.commandLine()}}
 }
 
-func (c *Checker) chains(chain []*x509.Certificate) bool {
+// verifyChain verifies a server's certificate in all but its name.
+func (c *Checker) verifyChain(chain []*x509.Certificate) error {
 	intermediates := x509.NewCertPool()
 	for _, certificate := range chain[1:] {
 		intermediates.AddCert(certificate)
 	}
 	_, err := chain[0].Verify(x509.VerifyOptions{Roots: c.roots, Intermediates: intermediates})
-	return err == nil
+	return err
 }
 
 func (c *Checker) wrongName(t target, leaf *x509.Certificate) *failure {

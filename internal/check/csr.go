@@ -108,7 +108,7 @@ func (c *Checker) stuckRequest(ctx context.Context, t target, s step, symptom st
 	}
 	requests, err := c.cluster.requests.get(ctx, c.cluster, withLabels("/apis/certificates.k8s.io/v1/certificatesigningrequests", names.UsageLabel))
 	if err != nil {
-		return &failure{s, symptom + "; its certificate requests could not be read: " + err.Error(), "see what the gate says", []string{c.logs(t)}}
+		return c.seeLog(t, s, symptom+"; its certificate requests could not be read: "+err.Error())
 	}
 	// Everything needs the client certificate, and only trust the serving one.
 	commonNames := []string{names.ClientSubject(node).CommonName}
@@ -131,7 +131,11 @@ func (c *Checker) stuckRequest(ctx context.Context, t target, s step, symptom st
 	default:
 		f.cause += fmt.Sprintf("%s: %s: %s", state.Type, state.Reason, state.Message)
 		f.advice = "remove that cause, and the gate asks again by itself"
-		f.commands = []string{c.kubectl("describe", "csr", r.Metadata.Name), c.logs(t)}
+		f.commands = []string{c.kubectl("describe", "csr", r.Metadata.Name)}
+	}
+	if s != trust {
+		// The request may only be a renewal, and the cause another.
+		f.commands = append(f.commands, c.logs(t))
 	}
 	return f
 }

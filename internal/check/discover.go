@@ -9,10 +9,13 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/rbacgate/rbacgate/internal/config"
 )
 
 // containerName is what the chart and `install` call the gate's container.
@@ -121,7 +124,8 @@ func (p *gatePod) targets() []target {
 	hosts := slices.DeleteFunc(*ips, func(ip string) bool { return !isIP(ip) })
 	var targets []target
 	for _, preset := range *presets {
-		name, port, ok := metricsPort(preset)
+		name, _, _ := strings.Cut(preset, ":")
+		port, ok := config.PresetPort(preset)
 		if !ok {
 			continue
 		}
@@ -129,7 +133,7 @@ func (p *gatePod) targets() []target {
 			targets = append(targets, target{gate: p, preset: name})
 		}
 		for _, host := range hosts {
-			u := &url.URL{Scheme: "https", Host: net.JoinHostPort(host, port), Path: "/metrics"}
+			u := &url.URL{Scheme: "https", Host: net.JoinHostPort(host, strconv.Itoa(port)), Path: "/metrics"}
 			targets = append(targets, target{url: u, serverName: cmp.Or(dnsName, host), gate: p, preset: name})
 		}
 	}
@@ -163,10 +167,4 @@ func (p *gatePod) expand(c container) []string {
 		args[i] = replacer.Replace(arg)
 	}
 	return args
-}
-
-func metricsPort(preset string) (name, port string, ok bool) {
-	name, port, _ = strings.Cut(preset, ":")
-	standard, ok := map[string]string{"kube-scheduler": "10259", "kube-controller-manager": "10257", "etcd": "2381", "kube-proxy": "10249"}[name]
-	return name, cmp.Or(port, standard), ok
 }

@@ -94,15 +94,16 @@ func parseURL(text string, problems *cli.Problems) *url.URL {
 // useKubeconfig takes the API server, the CA and the client certificate from the kubeconfig.
 func (o *Options) useKubeconfig(c *Checker, problems *cli.Problems) {
 	config, err := kube.FindConfig(o.Kubeconfig)
-	if clientcmd.IsEmptyConfig(err) && o.Kubeconfig == "" && o.URL != "" && o.ServiceAccount == "" {
-		return
-	}
 	if err == nil {
 		err = c.useCluster(config)
 	}
-	if clientcmd.IsEmptyConfig(err) {
+	optional := o.Kubeconfig == "" && o.URL != "" && o.ServiceAccount == ""
+	switch {
+	case err == nil:
+	case optional && (clientcmd.IsEmptyConfig(err) || (o.TokenFile != "" && o.CAFile != "")):
+	case clientcmd.IsEmptyConfig(err):
 		problems.Add("--kubeconfig", o.Kubeconfig, "no cluster is configured", "name a kubeconfig here or in $KUBECONFIG")
-	} else if err != nil {
+	default:
 		problems.Add("--kubeconfig", o.Kubeconfig, err.Error(), "name a kubeconfig that kubectl can use")
 	}
 }

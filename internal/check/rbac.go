@@ -41,7 +41,7 @@ func (c *Checker) unauthorized(ctx context.Context, t target, answer reply) *fai
 
 	f := &failure{authorization, answer.String(), "grant it; a gate remembers a denial for --unauthorized-cache-ttl (10s)", nil}
 	// A gate could name any permission here, so only those of the URL are offered ready to run.
-	if notAPath != nil || (path != t.url.Path && path != "/metrics") || strings.Contains(path, "*") {
+	if notAPath != nil || (path != t.url.Path && path != "/metrics") || strings.ContainsAny(path, "*,") {
 		f.advice = "bind a role that has the permission named above"
 		f.commands = []string{c.kubectl("create", "clusterrolebinding", "BINDING", "--clusterrole=ROLE", subject)}
 		return f
@@ -67,13 +67,13 @@ func (c *Checker) grant(ctx context.Context, path, holder, subject string) []str
 
 // refusedByUpstream explains an upstream that authorizes again, and sees the gate instead of the caller.
 func (c *Checker) refusedByUpstream(ctx context.Context, t target, answer reply) *failure {
-	cause := fmt.Sprintf("the upstream refuses the gate itself, with %d", answer.status)
+	const cause = "the upstream refuses the gate itself"
 	// Kubernetes components name the user, which tells a gate's own identity from any other.
 	if answer.status == http.StatusForbidden && strings.Contains(answer.message, names.GateUserPrefix) && slices.Contains(readerPaths(), t.url.Path) {
 		return &failure{upstream, cause + ": group " + names.GatesGroup + " may not get " + t.url.Path,
 			"give gates that right back", c.grant(ctx, t.url.Path, names.GatesGroup, "--group="+names.GatesGroup)}
 	}
-	return &failure{upstream, cause + ": " + answer.message,
+	return &failure{upstream, cause + ": " + answer.String(),
 		"give the gate a credential for it (--upstream-credential=self or --upstream-client-cert-file), and that identity the right to get " + t.url.Path,
 		[]string{c.upstreamLogs(t)}}
 }

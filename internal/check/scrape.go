@@ -80,7 +80,7 @@ func (c *Checker) scrape(ctx context.Context, t target, r *report) *failure {
 		return &failure{upstream, "the gate does not forward this URL: " + answer.String(),
 			"ask for a path that it serves; given the gate's flags, this lists them", []string{shell.Join("rbacgate", "validate", "FLAGS")}}
 	case answer.stage == "" && (answer.status == http.StatusUnauthorized || answer.status == http.StatusForbidden):
-		return c.notAGate(t, authentication, fmt.Sprintf("the server refuses (%s) without the header %s", answer, names.StageHeader))
+		return c.notAGate(t, authentication, fmt.Sprintf("the server answers %d without the header %s", answer.status, names.StageHeader))
 	case answer.stage != "authentication":
 		r.passed[authentication] = "not needed: anyone may ask for this path"
 		r.passed[authorization] = "not needed"
@@ -116,6 +116,9 @@ func (c *Checker) tryServiceAccount(cause string) *failure {
 }
 
 func (c *Checker) unauthenticated(ctx context.Context, t target, answer reply) *failure {
+	if answer.status == http.StatusTooManyRequests {
+		return &failure{authentication, answer.String(), "stop whoever sends the gate unknown tokens; its log has their addresses", []string{c.logs(t)}}
+	}
 	if answer.status != http.StatusUnauthorized {
 		return c.undecided(ctx, t, authentication, answer)
 	}

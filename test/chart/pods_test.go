@@ -1,0 +1,76 @@
+package chart_test
+
+import (
+	"net"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/rbacgate/rbacgate/test/internal/chart"
+	"github.com/rbacgate/rbacgate/test/internal/gate"
+)
+
+func TestGateAcceptsItsArguments(t *testing.T) {
+	t.Parallel()
+	for _, values := range []string{"", everything} {
+		m := chart.Render(t, values)
+		for _, workload := range []string{controlPlane, workers} {
+			for _, ips := range [][]string{{"10.0.0.1"}, {"fd00::1"}, {"fd00::1", "10.0.0.1"}} {
+				result := gate.Run(t, append([]string{"validate"}, chart.Args(m.Pod(workload), "node.example", ips...)...)...)
+				if result.ExitCode != 0 || result.Stderr != "" {
+					t.Fatalf("%s on %s: exit code %d: %s", workload, ips, result.ExitCode, result.Stderr)
+				}
+				for _, ip := range ips {
+					if address := net.JoinHostPort(ip, "10249"); !strings.Contains(result.Stdout, address) {
+						t.Errorf("%s does not listen on %s:\n%s", workload, address, result.Stdout)
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestContainersAreBoundedAndPassOnlyArguments(t *testing.T) {
+	t.Parallel()
+	m := chart.Render(t, "")
+	for _, workload := range []string{controlPlane, workers, approver} {
+		for _, c := range m.Pod(workload).Spec.Containers {
+			requests, limits := c.Resources.Requests, c.Resources.Limits
+			if requests.Cpu().IsZero() || requests.Memory().IsZero() || limits.Memory().IsZero() || !limits.Cpu().IsZero() {
+				t.Errorf("%s has resources %v, want both requests and only a memory limit", workload, c.Resources)
+			}
+			if len(c.Command) > 0 || !*c.SecurityContext.ReadOnlyRootFilesystem {
+				t.Errorf("%s sets a command or can write to its image", workload)
+			}
+		}
+	}
+}
+
+func TestGatesNeverCompeteForANodesPorts(t *testing.T) {
+	t.Parallel()
+	m := chart.Render(t, "")
+	for _, workload := range []string{controlPlane, workers} {
+		var set appsv1.DaemonSet
+		m.Decode(workload, &set)
+		if surge := set.Spec.UpdateStrategy.RollingUpdate.MaxSurge; surge.String() != "0" {
+			t.Errorf("%s starts %s new gates before the old ones end", workload, surge)
+		}
+		// The same in both, for a node that changes its role; and none that a component's pod declares.
+		if ports := set.Spec.Template.Spec.Containers[0].Ports; len(ports) != 1 || ports[0].HostPort != 6481 {
+			t.Errorf("%s declares %v, want only host port 6481", workload, ports)
+		}
+	}
+}
+
+func TestPodsRunOnTheirKindOfNode(t *testing.T) {
+	t.Parallel()
+	m := chart.Render(t, everything)
+	for workload, want := range map[string]corev1.NodeSelectorOperator{controlPlane: "Exists", workers: "DoesNotExist", approver: "Exists"} {
+		terms := m.Pod(workload).Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+		if role := terms[0].MatchExpressions[0]; len(terms) != 1 || role.Key != "node-role.kubernetes.io/control-plane" || role.Operator != want {
+			t.Errorf("%s runs on %v, want the control-plane label with %s", workload, terms, want)
+		}
+	}
+}

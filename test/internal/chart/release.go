@@ -1,0 +1,106 @@
+package chart
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/proc"
+)
+
+// Release is the chart, applied to a control plane that has no kubelet. Its
+// methods do a kubelet's part, and run the containers as local processes.
+type Release struct {
+	Manifests
+	// Flags are helm's for the ports of this control plane.
+	Flags []string
+	// ApproverAddress is where the approver has its health endpoints and metrics.
+	ApproverAddress string
+	c               *cluster.Cluster
+}
+
+// Install applies the chart, with the presets on the ports of c's components.
+// kube-proxy needs root, so an upstream stands in for it.
+func Install(t testing.TB, c *cluster.Cluster, values string) *Release {
+	t.Helper()
+	proxyPort := proc.FreePort()
+	gate.NewUpstream(t, gate.UpstreamOptions{Address: proc.Loopback(proxyPort)})
+	r := &Release{c: c, ApproverAddress: proc.Loopback(proc.FreePort()), Flags: []string{"--set=createNamespace=true"}}
+	for key, port := range map[string]int{
+		"presets.kube-scheduler": c.Ports.Scheduler, "presets.kube-controller-manager": c.Ports.ControllerManager,
+		"presets.etcd": c.Ports.EtcdMetrics, "presets.kube-proxy": proxyPort, "daemonSets": proc.FreePort(),
+	} {
+		r.Flags = append(r.Flags, "--set="+key+".port="+strconv.Itoa(port))
+	}
+	r.Manifests = Render(t, values, r.Flags...)
+	c.T(t).Apply(r.Text)
+	return r
+}
+
+// AddNode registers a node with one InternalIP.
+func (r *Release) AddNode(name, ip string, controlPlane bool) {
+	r.t.Helper()
+	node := corev1.Node{Status: corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: ip}}}}
+	node.Name = name
+	if controlPlane {
+		node.Labels = map[string]string{"node-role.kubernetes.io/control-plane": ""}
+	}
+	if err := r.c.Client.Create(r.t.Context(), "/api/v1/nodes", node, nil); err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+// Place creates pod on a node, and reports its last container as running there.
+func (r *Release) Place(pod *corev1.Pod, node, ip string) {
+	r.t.Helper()
+	pod.Name, pod.Spec.NodeName = pod.Name+"-"+node, node
+	path := "/api/v1/namespaces/" + pod.Namespace + "/pods"
+	gate.Eventually(r.t, func() error { return r.c.Client.Create(r.t.Context(), path, pod, nil) }) // admission must see the service account
+	status := corev1.PodStatus{
+		Phase: corev1.PodRunning, HostIP: ip, HostIPs: []corev1.HostIP{{IP: ip}},
+		ContainerStatuses: []corev1.ContainerStatus{{
+			Name:  pod.Spec.Containers[len(pod.Spec.Containers)-1].Name,
+			State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}},
+		}},
+	}
+	if err := r.c.Client.MergePatch(r.t.Context(), path+"/"+pod.Name+"/status", map[string]any{"status": status}, nil); err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+// StartGate places a pod of the DaemonSet and runs it, with a token bound to that pod.
+func (r *Release) StartGate(daemonSet, node, ip string) *gate.Gate {
+	r.t.Helper()
+	pod := r.Pod(daemonSet)
+	r.Place(pod, node, ip)
+	h := r.c.T(r.t)
+	account := h.ServiceAccount(pod.Namespace, pod.Spec.ServiceAccountName, cluster.TokenOptions{Pod: pod.Name})
+	g := gate.Start(r.t, append(Args(pod, node, ip),
+		"--cert-dir="+r.t.TempDir(), "--kubeconfig="+h.Kubeconfig(cluster.Credential{Token: account.Token}))...)
+	for _, arg := range pod.Spec.Containers[0].Args {
+		if preset, ok := strings.CutPrefix(arg, "--preset="); ok {
+			name, _, _ := strings.Cut(preset, ":")
+			g.Address(name)
+		}
+	}
+	return g
+}
+
+// StartApprover runs the approver as its Deployment now stands in the cluster.
+func (r *Release) StartApprover() *gate.Gate {
+	r.t.Helper()
+	var deployment appsv1.Deployment
+	if err := r.c.Client.Get(r.t.Context(), fmt.Sprintf("/apis/apps/v1/namespaces/%s/deployments/rbacgate-approver", Namespace), &deployment); err != nil {
+		r.t.Fatal(err)
+	}
+	h, spec := r.c.T(r.t), deployment.Spec.Template.Spec
+	account := h.ServiceAccount(Namespace, spec.ServiceAccountName, cluster.TokenOptions{})
+	return gate.Start(r.t, append(spec.Containers[0].Args,
+		"--health-listen-address="+r.ApproverAddress, "--kubeconfig="+h.Kubeconfig(cluster.Credential{Token: account.Token}))...)
+}
