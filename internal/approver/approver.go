@@ -58,7 +58,7 @@ func newApprover(config *rest.Config, settings *Settings, log *slog.Logger) (*ap
 		return nil, err
 	}
 	a := &approver{settings: settings, config: config, client: client, log: log, queue: newQueue()}
-	a.nodes.Store(newNodeIndex(nil))
+	a.nodes.Store(newNodeIndex())
 	a.csrWatch = &watcher[csrObject]{
 		client: client, path: csrsPath, load: a.loadCSRs, changed: a.csrChanged, failed: a.watchFailed("certificatesigningrequests"),
 	}
@@ -96,7 +96,7 @@ func (a *approver) csrChanged(csr *csrObject, deleted bool) {
 // loadNodes replaces the index only when the list is complete: a part of it
 // would make the missing Nodes' addresses look free.
 func (a *approver) loadNodes(ctx context.Context) (string, error) {
-	index := newNodeIndex(nil)
+	index := newNodeIndex()
 	listed, err := list(ctx, a.client, nodesPath, func(object *nodeObject) { index.set(object.node()) })
 	if err != nil {
 		return "", err

@@ -44,12 +44,8 @@ type nodeIndex struct {
 	claimants map[string][]string // the names of the Nodes that list an address
 }
 
-func newNodeIndex(nodes []node) *nodeIndex {
-	index := &nodeIndex{byName: map[string]node{}, claimants: map[string][]string{}}
-	for _, n := range nodes {
-		index.set(n)
-	}
-	return index
+func newNodeIndex() *nodeIndex {
+	return &nodeIndex{byName: map[string]node{}, claimants: map[string][]string{}}
 }
 
 // set stores n, and reports whether that could change a verdict.

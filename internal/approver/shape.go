@@ -47,7 +47,7 @@ func parseRequest(data []byte) (*x509.CertificateRequest, error) {
 	}
 	parsed, err := x509.ParseCertificateRequest(block.Bytes)
 	if err != nil {
-		return empty, fmt.Errorf("%.200q", err)
+		return empty, fmt.Errorf("the request does not parse: %.200q", err.Error())
 	}
 	if bytes.LastIndex(data, []byte("-----BEGIN")) != 0 || len(block.Headers) > 0 || len(bytes.TrimSpace(rest)) > 0 {
 		return parsed, errors.New("there must be one PEM block and nothing else")

@@ -26,7 +26,7 @@ const (
 	steadyAfter = time.Second
 
 	firstDelay = 50 * time.Millisecond
-	maxDelay   = 15 * time.Second
+	maxDelay   = 10 * time.Second
 )
 
 // backoff returns how long to wait after that many failures in a row.

@@ -13,7 +13,7 @@ import (
 const (
 	// Group is the group of every gate's bootstrap token. It may request certificates.
 	Group = "system:bootstrappers:rbacgate"
-	// UserPrefix, followed by a token's ID, is the user that the API server gives it.
+	// UserPrefix and a token's ID make the user that the API server gives it.
 	UserPrefix = "system:bootstrap:"
 
 	nodeGroupPrefix = Group + ":node:"

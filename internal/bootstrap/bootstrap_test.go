@@ -1,0 +1,51 @@
+package bootstrap
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/rbacgate/rbacgate/internal/cli"
+)
+
+func TestGroupsNameOneNode(t *testing.T) {
+	for _, node := range []string{"a", "a.b", "a-b", "a--b", "a.b-c", "a-b.c", "node.node", "10.0.0.1"} {
+		if got := NodeOf(append(Groups(node), "system:bootstrappers")); got != node {
+			t.Errorf("a token for %q is taken for %q", node, got)
+		}
+	}
+	for _, groups := range [][]string{nil, {Group}, {nodeGroupPrefix}, {nodeGroupPrefix + "a.b"}, append(Groups("a"), Groups("b")...)} {
+		if got := NodeOf(groups); got != "" {
+			t.Errorf("%q is taken for node %q", groups, got)
+		}
+	}
+}
+
+func TestBadOptions(t *testing.T) {
+	for want, options := range map[string]Options{
+		"missing":               {TTL: time.Hour},
+		"not a valid node name": {NodeName: "a,system:bootstrappers:other", TTL: time.Hour},
+		"room for 242":          {NodeName: strings.Repeat("a", MaxNodeName+1), TTL: time.Hour},
+		"always expires":        {NodeName: "a"},
+	} {
+		var problems cli.Problems
+		options.Validate(&problems)
+		if err := problems.Err(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%+v: got %v, want %q", options, err, want)
+		}
+	}
+}
+
+func TestServerMustBeVerifiable(t *testing.T) {
+	for name, config := range map[string]*rest.Config{
+		"no CA":      {Host: "https://example.com"},
+		"unverified": {Host: "https://example.com", TLSClientConfig: rest.TLSClientConfig{Insecure: true, CAData: []byte("ca")}},
+		"http":       {Host: "http://example.com", TLSClientConfig: rest.TLSClientConfig{CAData: []byte("ca")}},
+	} {
+		if _, err := clusterOf(config); err == nil {
+			t.Errorf("%s: accepted", name)
+		}
+	}
+}
