@@ -1,0 +1,84 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/rbacgate/rbacgate/test/internal/proc"
+)
+
+const scrapes = 20
+
+// footprint is what a proxy costs at the pace of a real Prometheus.
+type footprint struct {
+	startup                   time.Duration
+	residentMiB, anonymousMiB float64
+}
+
+func (l *lab) printFootprints(ctx context.Context, s settings) error {
+	fmt.Printf("\n| Proxy | Binary, MB | Resident after %d scrapes, MiB | Of that anonymous, MiB | Start to listening, ms |\n|---|--:|--:|--:|--:|\n", scrapes)
+	for _, r := range l.rivals {
+		binary, err := os.Stat(r.binary)
+		if err != nil {
+			return err
+		}
+		var all []footprint
+		for range s.rounds {
+			f, err := l.footprint(ctx, r)
+			if err != nil {
+				return fmt.Errorf("%s: %w", r.name, err)
+			}
+			all = append(all, f)
+		}
+		fmt.Printf("| %s | %.1f | %.1f | %.1f | %.0f |\n", r.name, float64(binary.Size())/1e6,
+			median(all, func(f footprint) float64 { return f.residentMiB }),
+			median(all, func(f footprint) float64 { return f.anonymousMiB }),
+			milliseconds(median(all, func(f footprint) time.Duration { return f.startup })))
+	}
+	return l.printIdle(ctx, s.idle)
+}
+
+func (l *lab) footprint(ctx context.Context, r rival) (footprint, error) {
+	p, err := l.start(r)
+	if err != nil {
+		return footprint{}, err
+	}
+	defer p.Kill()
+	load := l.newLoad(workload{page: "gzip", connections: 1, callers: 1, scrape: true}, p)
+	defer load.close()
+	for range scrapes {
+		if err := load.get(ctx, load.workers[0]); err != nil {
+			return footprint{}, err
+		}
+	}
+	return footprint{p.startup, p.memoryMiB("VmRSS"), p.memoryMiB("RssAnon")}, nil
+}
+
+// printIdle measures a gate as the control-plane DaemonSet runs it: it watches
+// the real scheduler and etcd, and keeps looking for two components that are away.
+func (l *lab) printIdle(ctx context.Context, length time.Duration) error {
+	ports := l.cluster.Ports
+	p, err := launch(net.JoinHostPort("127.0.0.2", strconv.Itoa(ports.Scheduler)), l.rivals[0].binary,
+		"--node-ip=127.0.0.2", "--kubeconfig="+l.kubeconfig, "--tls-cert-file="+l.certFile, "--tls-private-key-file="+l.keyFile,
+		fmt.Sprint("--preset=kube-scheduler:", ports.Scheduler), fmt.Sprint("--preset=etcd:", ports.EtcdMetrics),
+		fmt.Sprint("--preset=kube-controller-manager:", proc.FreePort()), fmt.Sprint("--preset=kube-proxy:", proc.FreePort()))
+	if err != nil {
+		return err
+	}
+	defer p.Kill()
+	time.Sleep(time.Second)
+	before, beforeErr := p.cpu()
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(length):
+	}
+	after, afterErr := p.cpu()
+	fmt.Printf("\nIdle for %s with four presets, rbacgate used %.2f millicores.\n", length, 1000*(after-before).Seconds()/length.Seconds())
+	return errors.Join(beforeErr, afterErr)
+}

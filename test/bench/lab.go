@@ -1,0 +1,107 @@
+package main
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+
+	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/pki"
+	"github.com/rbacgate/rbacgate/test/internal/proc"
+	"github.com/rbacgate/rbacgate/test/internal/tools"
+)
+
+const (
+	namespace  = "bench"
+	scrapers   = "system:serviceaccounts:" + namespace
+	proxyUser  = "bench-proxy"
+	maxCallers = 320
+)
+
+// lab is the control plane, upstream and credentials that all rivals share.
+type lab struct {
+	cluster  *cluster.Cluster
+	pages    pages
+	upstream *httptest.Server
+	rivals   []rival
+
+	certFile, keyFile, kubeconfig string
+	tokens                        []string
+	scraper                       *pki.Cert
+}
+
+func newLab(gate string) (*lab, error) {
+	var err error
+	if gate == "" {
+		if gate, err = tools.Path("rbacgate"); err != nil {
+			return nil, err
+		}
+	}
+	nginx, err := tools.Path("nginx")
+	if err != nil {
+		return nil, err
+	}
+	l := &lab{rivals: []rival{{"rbacgate", gate}, {"nginx", nginx}}}
+	if peer := os.Getenv("PEER_BIN"); peer != "" {
+		l.rivals = append(l.rivals, rival{"kube-rbac-proxy", peer})
+	}
+	if l.cluster, err = cluster.Start(cluster.Options{Scheduler: true}); err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(l.makeCredentials(), l.startUpstream()); err != nil {
+		l.close()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *lab) close() {
+	if l.upstream != nil {
+		l.upstream.Close()
+	}
+	l.cluster.Stop()
+}
+
+func (l *lab) makeCredentials() error {
+	c := l.cluster
+	l.certFile, l.keyFile, l.kubeconfig = filepath.Join(c.Dir, "proxy.crt"), filepath.Join(c.Dir, "proxy.key"), filepath.Join(c.Dir, "proxy.conf")
+	l.scraper = c.CA.Client("scraper", scrapers)
+	_, proxyErr := c.Grant(cluster.User(proxyUser), cluster.CreateReviews(), cluster.GetPaths("/metrics"))
+	_, scraperErr := c.Grant(cluster.Group(scrapers), cluster.GetPaths("/metrics"))
+	err := errors.Join(proxyErr, scraperErr,
+		c.CA.Server().Write(l.certFile, l.keyFile),
+		pki.WriteFile(l.kubeconfig, c.KubeconfigFor(cluster.Credential{Cert: c.CA.Client(proxyUser)})))
+	for i := 0; i < maxCallers && err == nil; i++ {
+		var account cluster.Account
+		account, err = c.ServiceAccount(namespace, fmt.Sprint("scraper-", i), cluster.TokenOptions{})
+		l.tokens = append(l.tokens, account.Token)
+	}
+	return err
+}
+
+// startUpstream serves a copy of the real scheduler's page.
+func (l *lab) startUpstream() error {
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{
+		Certificates:       []tls.Certificate{l.scraper.TLS()},
+		InsecureSkipVerify: true, //nolint:gosec // the scheduler we started has only a throwaway certificate
+	}}}
+	defer client.CloseIdleConnections()
+	response, err := client.Get("https://" + proc.Loopback(l.cluster.Ports.Scheduler) + "/metrics")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	page, err := io.ReadAll(response.Body)
+	if err != nil || response.StatusCode != http.StatusOK {
+		return errors.Join(err, errors.New("the scheduler answered "+response.Status))
+	}
+	l.pages = newPages(page)
+	l.upstream = httptest.NewServer(l.pages)
+	return nil
+}
