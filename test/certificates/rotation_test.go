@@ -1,0 +1,145 @@
+package certificates
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/gate"
+)
+
+// Both certificates start due, and the signer then cuts each to 20 s, which
+// leaves a renewal 2 s at the least.
+func TestFiveRotationsUnderLoad(t *testing.T) {
+	t.Parallel()
+	const rotations = 5
+	s := newSite(t, cluster.Options{SigningDuration: 20 * time.Second})
+	n := s.newNode(t).register().install(due, due)
+
+	var shownToUpstream, shownToScrapers serials
+	n.upstream = gate.NewUpstream(t, gate.UpstreamOptions{
+		TLS:     &tls.Config{Certificates: []tls.Certificate{s.CA.Server().TLS()}, ClientCAs: s.CA.Pool(), ClientAuth: tls.RequireAndVerifyClientCert},
+		Handler: func(_ http.ResponseWriter, r *http.Request) { shownToUpstream.add(r.TLS) },
+	}).URL
+	// The API server checks the certificate of each review, so a connection that
+	// kept an old one would fail a scrape within seconds.
+	g := n.start("--upstream-credential=self", "--allow-paths=/metrics", "--upstream-ca-file="+s.CAFile,
+		"--token-cache-ttl=200ms", "--authorized-cache-ttl=200ms")
+	n.awaitPending(certstore.Client)
+	n.awaitPending(certstore.Serving)
+
+	metrics := g.URL("default") + "/metrics"
+	ctx, stop := context.WithCancel(t.Context())
+	var scrapers sync.WaitGroup
+	var scrapes atomic.Int64
+	defer scrapers.Wait()
+	defer stop()
+	for _, options := range []gate.ClientOptions{{NewConnections: true}, {}, {HTTP2: true}} {
+		options.CA, options.Token = s.CA, s.scraperToken
+		scraper := gate.NewClient(t, options)
+		scrapers.Go(func() {
+			for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+				response, err := scraper.Try(http.MethodGet, metrics)
+				if err != nil || response.Status != http.StatusOK {
+					t.Errorf("scrape failed: %v, status %d: %s", err, response.Status, response.Body)
+					stop()
+					return
+				}
+				shownToScrapers.add(response.TLS)
+				scrapes.Add(1)
+			}
+		})
+	}
+	for seen := 1; seen <= rotations+1 && !t.Failed(); seen++ {
+		gate.Eventually(t, func() error {
+			if client, serving := shownToUpstream.count(), shownToScrapers.count(); min(client, serving) < seen && !t.Failed() {
+				return fmt.Errorf("saw %d client and %d serving certificates, want %d", client, serving, seen)
+			}
+			return nil
+		})
+		if seen == 1 {
+			s.startApprover(t)
+		}
+	}
+	stop()
+	scrapers.Wait()
+	g.Stop()
+	t.Logf("%d scrapes", scrapes.Load())
+
+	for _, usage := range usages {
+		requests, issued := n.requests(usage), len(g.Lines("certificate issued", "usage="+string(usage)))
+		if _, err := n.store().PendingKey(usage); err == nil && len(requests) > issued {
+			issued++ // stopped in the middle of the next one
+		}
+		keys := map[string]bool{}
+		for _, request := range requests {
+			keys[string(parseRequest(t, request).RawSubjectPublicKeyInfo)] = true
+		}
+		if issued < rotations || len(requests) != issued || len(keys) != issued {
+			t.Errorf("%s: %d CSRs with %d keys for %d rotations", usage, len(requests), len(keys), issued)
+		}
+	}
+}
+
+// serials counts the different certificates that peers have shown.
+type serials struct {
+	mu   sync.Mutex
+	seen []string
+}
+
+func (s *serials) add(state *tls.ConnectionState) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if serial := state.PeerCertificates[0].SerialNumber.String(); !slices.Contains(s.seen, serial) {
+		s.seen = append(s.seen, serial)
+	}
+}
+
+func (s *serials) count() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.seen)
+}
+
+func testNewSANs(t *testing.T, s *site) {
+	n := s.newNode(t).install(young, young)
+	old := n.stored(certstore.Serving)
+	g := n.start("--serving-sans=" + n.ip + "," + n.name)
+	n.awaitPending(certstore.Serving)
+	if !n.scrape(g).Equal(old) {
+		t.Error("the stored certificate is not served in the meantime")
+	}
+	n.register()
+	check(t, n.awaitWorking(g).VerifyHostname(n.name))
+	n.expectRequests(0, 1)
+}
+
+func testResigning(t *testing.T, s *site) {
+	n := s.newNode(t)
+	g := n.start()
+	n.expectSelfSigned(g)
+	for range 2 {
+		n.install(young, young)
+		gate.Eventually(t, func() error {
+			if !n.served(g).Equal(n.stored(certstore.Serving)) {
+				return errors.New("the re-signed certificate is not served")
+			}
+			return nil
+		})
+		n.awaitWorking(g)
+	}
+	expiry := n.metrics(g).Sum("rbacgate_certificate_expiry_timestamp_seconds", "usage=client")
+	if expiry != float64(n.stored(certstore.Client).NotAfter.Unix()) {
+		t.Error("the re-signed client certificate is not in use")
+	}
+	n.expectRequests(0, 0)
+}
