@@ -34,6 +34,7 @@ type Conn struct {
 	// unread is the start of the stream, read while waiting for a whole hello.
 	unread []byte
 
+	batch         batch
 	writeMu       sync.Mutex
 	writeDeadline time.Time
 
@@ -111,9 +112,9 @@ func (c *Conn) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Write fails, and closes the connection, once the caller has taken nothing for
+// send fails, and closes the connection, once the caller has taken nothing for
 // the table's write timeout.
-func (c *Conn) Write(p []byte) (int, error) {
+func (c *Conn) send(p []byte) (int, error) {
 	c.writeMu.Lock()
 	defer c.writeMu.Unlock()
 	timeout, written := c.table.writeTimeout, 0
@@ -135,7 +136,7 @@ func (c *Conn) Write(p []byte) (int, error) {
 	}
 }
 
-// SetWriteDeadline does nothing: Write keeps its own.
+// SetWriteDeadline does nothing: send keeps its own.
 func (c *Conn) SetWriteDeadline(time.Time) error { return nil }
 
 // SetDeadline sets the read deadline.
