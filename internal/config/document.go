@@ -108,9 +108,7 @@ func (d *document) decode(node *yaml.Node, key string, into reflect.Value, lenie
 			d.lines[itemKey] = item.Line
 			d.decode(item, itemKey, into.Index(i), lenient)
 		}
-	case kind == reflect.String && node.Kind == yaml.ScalarNode:
-		into.SetString(node.Value)
-	case kind == reflect.Bool && node.Kind == yaml.ScalarNode && node.Decode(into.Addr().Interface()) == nil:
+	case (kind == reflect.String || kind == reflect.Bool) && node.Kind == yaml.ScalarNode && node.Decode(into.Addr().Interface()) == nil:
 	default:
 		want := map[reflect.Kind][2]string{
 			reflect.Struct: {"a mapping", "write its keys on indented lines below it"},

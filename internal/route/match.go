@@ -36,8 +36,8 @@ func (l *Listener) Match(method string, target *url.URL) (*Route, error) {
 		if !route.Path.matches(target.Path) || owner != nil && route.Path != owner.Path {
 			continue
 		}
-		if route.AnyMethod || slices.Contains(route.Methods, method) {
-			if err := checkLookalikes(l.Routes[:i], route, target.Path); err != nil {
+		if route.takes(method) {
+			if err := l.checkLookalikes(i, method, target.Path); err != nil {
 				return nil, err
 			}
 			return route, nil
@@ -61,21 +61,30 @@ func (l *Listener) ignoresPath() bool {
 		if route.Access == Probe && route.Yields {
 			continue
 		}
-		return route.Path.String() == "/**" && route.Access == Authorized && route.Resource != nil &&
-			strings.Trim(l.Upstream.URL.Path, "/") == ""
+		if route.Path.kind != prefix || route.Path.text != "/" || route.Access != Authorized || route.Resource == nil {
+			return false
+		}
 	}
-	return false
+	return l.Upstream != nil && strings.Trim(l.Upstream.URL.Path, "/") == ""
 }
 
+func (r *Route) takes(method string) bool { return r.AnyMethod || slices.Contains(r.Methods, method) }
+
 // checkLookalikes refuses a path such as /ADMIN/ that slipped past the route
-// for /admin into a wider one.
-func checkLookalikes(earlier []*Route, chosen *Route, path string) error {
+// for /admin into a wider one, which is l.Routes[index].
+func (l *Listener) checkLookalikes(index int, method, path string) error {
+	chosen := l.Routes[index]
 	if chosen.Path.IsExact() {
 		return nil
 	}
 	folded := fold(path)
-	for _, route := range earlier {
-		givesMore := route.Access == Public || route.Access == Probe && chosen.Access == Authorized
+	for i, route := range l.Routes {
+		// A later route is wider or overruled, except for /docs after /docs/**.
+		if i >= index && (!route.Path.IsExact() || chosen.Path.matches(route.Path.text)) {
+			continue
+		}
+		givesMore := (route.Access == Public || route.Access == Probe && chosen.Access == Authorized) &&
+			(route.Yields || route.takes(method))
 		if !givesMore && route.Path != chosen.Path && route.Path.resembles(folded) && !samePermission(route, chosen) {
 			return fmt.Errorf("some servers would read the path as %s", route.Path)
 		}

@@ -12,20 +12,32 @@ import (
 
 // fold reduces a path to what lenient upstreams make of it. Express and
 // ASP.NET ignore letter case and a final slash, Windows drops the dots and
-// spaces that end a name, and some frameworks normalise Unicode.
+// spaces that end a name, and some frameworks normalise and fold Unicode.
 func fold(path string) string {
 	if !isASCII(path) {
-		path = strings.ToUpper(norm.NFKC.String(path))
+		path = strings.ToLower(strings.ToUpper(norm.NFKC.String(visible(path))))
+		path = strings.ReplaceAll(path, "ß", "ss")
 	}
 	path = strings.ToLower(path)
-	if strings.ContainsAny(path, ". ") {
+	if strings.ContainsFunc(path, isDotOrSpace) {
 		segments := strings.Split(path, "/")
 		for i, segment := range segments {
-			segments[i] = strings.TrimLeft(strings.TrimRight(segment, ". "), " ")
+			segments[i] = strings.TrimSpace(strings.TrimRightFunc(segment, isDotOrSpace))
 		}
 		path = strings.Join(segments, "/")
 	}
 	return strings.TrimRight(path, "/")
+}
+
+// visible drops the formatting characters, such as a zero-width joiner, that
+// some file systems ignore in a name.
+func visible(path string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.Is(unicode.Cf, r) {
+			return -1
+		}
+		return r
+	}, path)
 }
 
 func isASCII(s string) bool {
@@ -44,6 +56,10 @@ func checkAlways(target *url.URL) error {
 	}
 	if strings.ContainsFunc(target.Path, unicode.IsControl) {
 		return errors.New("the path has a control character")
+	}
+	// HTTP/2 can carry one, and it would end the target of an HTTP/1 request line.
+	if strings.Contains(target.RawQuery, " ") {
+		return errors.New("the query has a space")
 	}
 	for segment := range strings.SplitSeq(target.Path, "/") {
 		if segment == "." || segment == ".." {
@@ -68,7 +84,8 @@ func CheckPath(target *url.URL) error {
 			return errors.New("the path is not UTF-8")
 		}
 		// Normalising turns a fullwidth full stop or solidus into the real one.
-		path = norm.NFKC.String(path)
+		// It must not compose: an accent after %3f would hide that escape.
+		path = norm.NFKD.String(visible(path))
 		if strings.Count(path, "/") != strings.Count(target.Path, "/") {
 			return errors.New("the path has a character that stands for a slash")
 		}

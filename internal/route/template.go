@@ -26,7 +26,7 @@ func ParseTemplate(text string) (Template, error) {
 	if _, err := tree.Parse(text, "", "", trees); err != nil {
 		return Template{}, err
 	}
-	if len(trees) > 1 {
+	if len(trees) > 1 || trees["value"] != tree {
 		return Template{}, errors.New("defines another template")
 	}
 	pieces := []string{""}
