@@ -28,7 +28,7 @@ func (s *Store) write(name string, data []byte) error {
 	if err := s.makeDir(); err != nil {
 		return err
 	}
-	if !marked {
+	if !marked || s.owner != nil { // the owner could not read a marker of root's
 		if err := s.replace(formatFile, []byte(format+"\n")); err != nil {
 			return err
 		}
@@ -38,7 +38,7 @@ func (s *Store) write(name string, data []byte) error {
 
 func (s *Store) makeDir() error {
 	// The parents stay searchable, since they need not be the gate's.
-	if err := os.MkdirAll(filepath.Dir(filepath.Clean(s.dir)), 0o755); err != nil {
+	if err := os.MkdirAll(filepath.Dir(filepath.Clean(s.dir)), 0o755); err != nil { //nolint:gosec // they hold no key
 		return err
 	}
 	if err := os.Mkdir(s.dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
@@ -47,12 +47,8 @@ func (s *Store) makeDir() error {
 	if s.owner == nil {
 		return nil
 	}
-	// The kubelet may have made the directory, or root the marker.
-	err := os.Lchown(filepath.Join(s.dir, formatFile), s.owner.UID, s.owner.GID)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	return errors.Join(err, os.Chown(s.dir, s.owner.UID, s.owner.GID), os.Chmod(s.dir, 0o700))
+	// The kubelet may have made it, as root's and open to all.
+	return errors.Join(os.Chown(s.dir, s.owner.UID, s.owner.GID), os.Chmod(s.dir, 0o700)) //nolint:gosec // a directory
 }
 
 func (s *Store) replace(name string, data []byte) error {

@@ -191,7 +191,8 @@ func TestKubeconfigIsReloaded(t *testing.T) {
 	whole := read(t, save(embedded(t, pairB)))
 	l.expectShown(nameB)
 	cert, _, _ := l.UpstreamCredential()
-	for _, bad := range []string{"", "{", whole[:len(whole)/2], whole[:strings.Index(whole, "users:")]} {
+	withoutUsers, _, _ := strings.Cut(whole, "users:")
+	for _, bad := range []string{"", "{", whole[:len(whole)/2], withoutUsers} {
 		write(t, dir, "kubeconfig", bad)
 		l.expectShown(nameB)
 	}

@@ -183,6 +183,9 @@ func (o *Options) validateAccess(needs Needs, problems *cli.Problems) {
 		problems.Add(failed.flag, failed.path, failed.err.Error(), failed.fix)
 		return
 	}
+	if err == nil && found.cluster.InsecureSkipTLSVerify {
+		problems.Warn("insecure-skip-tls-verify", "true", "whoever poses as the API server learns callers' tokens and decides who gets in")
+	}
 	switch {
 	case err != nil && needs.Offline:
 	case err != nil:

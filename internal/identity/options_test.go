@@ -51,6 +51,7 @@ func TestValidate(t *testing.T) {
 	t.Parallel()
 	const rotating = "--rotate-certificates --rotate-server-certificates --node-name=cp1.example.com --cert-dir=/missing --kubeconfig=" + anonymousKubeconfig + " "
 	node := Needs{API: true, NodeIPs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}}
+	unverified := write(t, t.TempDir(), "kubeconfig", kubeconfig("https://127.0.0.1:1", "insecure-skip-tls-verify: true", "token: x"))
 	for _, test := range []struct {
 		args             string
 		needs            Needs
@@ -61,6 +62,7 @@ func TestValidate(t *testing.T) {
 		{"", Needs{API: true}, "--kubeconfig: not set, and this is not a pod", ""},
 		{"--kubeconfig=/missing", Needs{Offline: true}, `--kubeconfig="/missing": open /missing`, ""},
 		{"--kubeconfig=" + anonymousKubeconfig, node, "", "anonymously"},
+		{"--kubeconfig=" + unverified, node, "", "poses as the API server"},
 		{"--cert-dir=/missing", Needs{}, "", "is not used"},
 		{"--tls-cert-file=" + pairA + " --tls-private-key-file=" + pairA, Needs{}, "", ""},
 		{"--tls-cert-file=" + pairA, Needs{}, "add --tls-private-key-file", ""},

@@ -123,6 +123,7 @@ func TestErrorsAreBackedOffToAMinute(t *testing.T) {
 		}
 	}
 	throttled := metav1.Status{Code: http.StatusTooManyRequests, Details: &metav1.StatusDetails{RetryAfterSeconds: 30}}
+	//nolint:bodyclose // these make replies, which the client closes
 	for name, intercept := range map[string]func(*http.Request) *http.Response{
 		"500":                func(*http.Request) *http.Response { return reply(http.StatusInternalServerError, nil) },
 		"429":                func(*http.Request) *http.Response { return reply(http.StatusTooManyRequests, throttled) },

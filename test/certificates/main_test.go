@@ -68,6 +68,7 @@ func TestSharedCluster(t *testing.T) {
 		{"Bootstrap", testBootstrap},
 		{"LateBootstrap", testLateBootstrap},
 		{"NewSANs", testNewSANs},
+		{"RetiredCA", testRetiredCA},
 		{"Resigning", testResigning},
 		{"Store", testStore},
 		{"NewerStore", testNewerStore},

@@ -12,9 +12,12 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/client-go/tools/clientcmd"
+
 	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
 // Both certificates start due, and the signer then cuts each to 20 s, which
@@ -120,6 +123,23 @@ func testNewSANs(t *testing.T, s *site) {
 	}
 	n.register()
 	check(t, n.awaitWorking(g).VerifyHostname(n.name))
+	n.expectRequests(0, 1)
+}
+
+// In a rotation of the cluster's CA, kubeconfigs hold both for a while and then only the new one.
+func testRetiredCA(t *testing.T, s *site) {
+	n := s.newNode(t).register().install(young, young)
+	retired := pki.NewCA("retired")
+	n.save(certstore.Serving, n.issue(retired, certstore.Serving, young))
+	config, err := clientcmd.LoadFromFile(n.kubeconfig)
+	check(t, err)
+	config.Clusters["default"].CertificateAuthorityData = slices.Concat(retired.CertPEM, s.CA.CertPEM)
+	check(t, clientcmd.WriteToFile(*config, n.kubeconfig))
+	g := n.start()
+	gate.NewClient(t, gate.ClientOptions{CA: retired}).Expect(g.URL(ownListener)+"/readyz", http.StatusOK)
+
+	check(t, pki.WriteFile(n.kubeconfig, s.KubeconfigFor(cluster.Credential{})))
+	n.awaitWorking(g)
 	n.expectRequests(0, 1)
 }
 
