@@ -31,6 +31,7 @@ type connKey struct{}
 
 func (g *gate) begin(w http.ResponseWriter, r *http.Request) *exchange {
 	x := &exchange{gate: g, conn: r.Context().Value(connKey{}).(*conns.Conn), request: r, started: time.Now()}
+	r.TLS = x.conn.TLS()
 	x.reply.ResponseWriter = w
 	if r.ProtoMajor == 2 {
 		x.reply.stallTimeout = g.Table.WriteTimeout

@@ -39,7 +39,7 @@ func newServer(p *process, listener *route.Listener) (*server, error) {
 	protocols := new(http.Protocols)
 	protocols.SetHTTP1(true)
 	protocols.SetHTTP2(!h2.Disable)
-	protocols.SetUnencryptedHTTP2(!h2.Disable && listener.Plaintext)
+	protocols.SetUnencryptedHTTP2(!h2.Disable) // package conns decrypts it, and checks ALPN
 	p.observer.listenerUp.WithLabelValues(listener.Name)
 
 	// There is no read or write timeout, which would cut streams short.

@@ -1,11 +1,11 @@
 package conns
 
 import (
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/netip"
 	"os"
-	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -13,7 +13,8 @@ import (
 // Standing is the best that a connection's requests have been granted.
 type Standing int32
 
-// The standings, in the order in which connections are given up.
+// A Stranger is charged for memory. Anyone can become Public, so only an
+// Authorized connection is safe from a flood.
 const (
 	Stranger Standing = iota
 	Public
@@ -28,61 +29,68 @@ type Conn struct {
 	host    string
 	closed  chan struct{}
 	// firstRequest closes a connection that is too slow to make one.
-	firstRequest *time.Timer
-	rank         atomic.Int32
+	firstRequest   *time.Timer
+	rank, requests atomic.Int32
 
+	// These are set before net/http sees the connection.
+	tls         *tls.ConnectionState
+	multiplexed bool
 	// unread is the start of the stream, read while waiting for a whole hello.
 	unread []byte
+	// weight is what each byte that a stranger sends is taken to cost.
+	weight int
 
 	batch         batch
-	writeMu       sync.Mutex
 	writeDeadline time.Time
 
 	// Guarded by table.mu.
 	source              *source
 	accepted, safeUntil time.Time
-	bytes, requests     int
+	hasSession          bool
+	// memory is what the connection is charged, and lasting the most of that
+	// which stays between HTTP/1 requests.
+	memory, lasting int
 }
 
 // Host returns the caller's IP address.
 func (c *Conn) Host() string { return c.host }
 
+// TLS returns the result of the handshake, or nil on a plaintext listener.
+// net/http does not fill in Request.TLS for HTTP/2, since it is handed plaintext.
+func (c *Conn) TLS() *tls.ConnectionState { return c.tls }
+
 func (c *Conn) standing() Standing { return Standing(c.rank.Load()) }
+
+func (c *Conn) isBusy() bool { return c.requests.Load() > 0 }
 
 // IsStranger reports whether no request on the connection was ever let through.
 func (c *Conn) IsStranger() bool { return c.standing() == Stranger }
 
-// BeginRequest must be paired with EndRequest.
+// BeginRequest must be paired with EndRequest. Neither takes a lock once the
+// connection is admitted.
 func (c *Conn) BeginRequest() {
-	t := c.table
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	c.requests++
-	if c.standing() != Stranger || !t.all.has(c) {
+	c.requests.Add(1)
+	if !c.IsStranger() {
 		return
 	}
 	if c.firstRequest.Stop() {
-		c.safeUntil = time.Now()
+		c.stepForward()
 	}
-	if t.requests++; t.requests > maxRequests {
-		t.drop(t.sessions.first(func(a, b *Conn) bool { return a.requests > b.requests }), "memory")
+	if !c.multiplexed {
+		_ = c.charge(requestCost) // closing cancels the request
 	}
 }
 
-// EndRequest frees what the request held.
+// EndRequest frees what an HTTP/1 request held. An HTTP/2 stream can outlast its
+// handler, so it stays charged; a stranger gets only one round of those.
 func (c *Conn) EndRequest() {
-	t := c.table
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	c.requests--
-	if c.standing() != Stranger || !t.all.has(c) {
+	c.requests.Add(-1)
+	if !c.IsStranger() || c.multiplexed {
 		return
 	}
-	t.requests--
-	if c.requests == 0 {
-		t.bytes -= c.bytes
-		c.bytes = 0
-	}
+	c.table.mu.Lock()
+	defer c.table.mu.Unlock()
+	c.table.setMemory(c, min(c.memory, c.lasting))
 }
 
 // Admit records that a request was let through.
@@ -93,30 +101,39 @@ func (c *Conn) Admit(standing Standing) {
 	t := c.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if c.standing() == Stranger && t.all.has(c) {
+	t.setMemory(c, 0)
+	if standing == Authorized && t.all.has(c) {
 		t.release(c)
 	}
 	c.rank.Store(int32(max(standing, c.standing())))
 }
 
-func (c *Conn) Read(p []byte) (int, error) {
+// stepForward renews the connection's protection.
+func (c *Conn) stepForward() {
+	c.table.mu.Lock()
+	defer c.table.mu.Unlock()
+	c.safeUntil = time.Now().Add(stepGrace)
+}
+
+func (c *Conn) Read(p []byte) (n int, err error) {
 	if len(c.unread) > 0 {
-		n := copy(p, c.unread)
+		n = copy(p, c.unread)
 		if c.unread = c.unread[n:]; len(c.unread) == 0 {
 			c.unread = nil
 		}
 		return n, nil
 	}
-	n, err := c.Conn.Read(p)
-	c.table.charge(c, n)
+	if n, err = c.Conn.Read(p); n > 0 {
+		if err := c.charge(n * c.weight); err != nil {
+			return 0, err
+		}
+	}
 	return n, err
 }
 
 // send fails, and closes the connection, once the caller has taken nothing for
-// the table's write timeout.
+// the table's write timeout. It needs batch.mu.
 func (c *Conn) send(p []byte) (int, error) {
-	c.writeMu.Lock()
-	defer c.writeMu.Unlock()
 	timeout, written := c.table.writeTimeout, 0
 	for {
 		// Moving a deadline has a cost, so it moves only in steps.

@@ -1,7 +1,6 @@
 package conns
 
 import (
-	"bytes"
 	"crypto/tls"
 	"encoding/binary"
 	"errors"
@@ -19,8 +18,6 @@ const (
 	recordHeaderSize = 5
 	recordHandshake  = 22
 	maxRecordSize    = 16 << 10
-	// lineCost is about what net/http holds for a header besides its text.
-	lineCost = 100
 )
 
 // listener hands on connections whose handshake is done.
@@ -34,7 +31,8 @@ type listener struct {
 }
 
 // Listen returns a listener for http.Server whose connections are in the table.
-// They speak TLS unless config is nil.
+// They speak TLS unless config is nil. HTTP/2 is handed on decrypted, so the
+// server must accept it unencrypted; on TLS only ALPN selects it all the same.
 func (t *Table) Listen(tcp net.Listener, config *tls.Config) net.Listener {
 	l := &listener{Listener: tcp, table: t, tls: config, ready: make(chan net.Conn), closed: make(chan struct{})}
 	go l.accept()
@@ -42,12 +40,7 @@ func (t *Table) Listen(tcp net.Listener, config *tls.Config) net.Listener {
 }
 
 // Of returns the Conn under a connection from Listen.
-func Of(accepted net.Conn) *Conn {
-	if secure, ok := accepted.(*tls.Conn); ok {
-		return secure.NetConn().(*Conn)
-	}
-	return accepted.(interface{ raw() *Conn }).raw()
-}
+func Of(accepted net.Conn) *Conn { return accepted.(interface{ raw() *Conn }).raw() }
 
 func (l *listener) Accept() (net.Conn, error) {
 	select {
@@ -76,15 +69,11 @@ func (l *listener) accept() {
 			l.table.shed()
 			continue
 		}
-		address := tcp.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
-		c := &Conn{Conn: tcp, table: l.table, address: address, host: address.String(), closed: make(chan struct{})}
-		c.firstRequest = time.AfterFunc(FirstRequestTimeout, func() { c.drop("timeout") })
-		if !l.table.add(c) {
-			c.firstRequest.Stop()
+		if c := l.table.add(tcp); c != nil {
+			go l.greet(c)
+		} else {
 			_ = tcp.Close()
-			continue
 		}
-		go l.greet(c)
 	}
 }
 
@@ -113,19 +102,24 @@ func (l *listener) handshake(c *Conn) (net.Conn, error) {
 		return nil, net.ErrClosed
 	}
 	if l.tls == nil {
-		return http1{c, c}, nil
+		if string(c.unread) == preface[:recordHeaderSize] {
+			return newHTTP2(c, c), nil
+		}
+		return http1{plaintext{c, c}}, nil
 	}
+
 	secure := tls.Server(c, l.tls)
+	c.weight = handshakeByteCost
 	if err := secure.Handshake(); err != nil {
 		return nil, err
 	}
-	l.table.mu.Lock()
-	c.safeUntil = time.Now().Add(stepGrace)
-	l.table.mu.Unlock()
-	if secure.ConnectionState().NegotiatedProtocol == "h2" {
-		return secure, nil // net/http speaks HTTP/2 only on a *tls.Conn itself
+	c.weight, c.tls = byteCost, new(secure.ConnectionState())
+	c.stepForward()
+	c.settleHandshake()
+	if c.tls.NegotiatedProtocol == "h2" {
+		return newHTTP2(secure, c), nil
 	}
-	return secureHTTP1{http1{secure, c}}, nil
+	return secureHTTP1{http1{plaintext{secure, c}}}, nil
 }
 
 // awaitHello reads the caller's first TLS record, so that one who is silent or
@@ -141,7 +135,9 @@ func (l *listener) awaitHello(c *Conn) error {
 			c.refusePlaintext()
 			return errors.New("not TLS")
 		}
-		l.table.charge(c, size)
+		if err := c.charge(size); err != nil {
+			return err
+		}
 		hello = append(hello, make([]byte, size)...)
 		if _, err := io.ReadFull(c.Conn, hello[recordHeaderSize:]); err != nil {
 			return err
@@ -158,33 +154,4 @@ func (c *Conn) refusePlaintext() {
 	_ = c.CloseWrite()
 	_ = c.SetReadDeadline(time.Now().Add(stepGrace))
 	_, _ = io.CopyN(io.Discard, c, maxRecordSize)
-}
-
-type closeWriter interface{ CloseWrite() error }
-
-// http1 is the plaintext of an HTTP/1 connection.
-type http1 struct {
-	net.Conn
-	tcp *Conn
-}
-
-func (h http1) raw() *Conn { return h.tcp }
-
-// Read charges a stranger for lines, since a header of five bytes costs twenty
-// times that once it is parsed.
-func (h http1) Read(p []byte) (int, error) {
-	n, err := h.Conn.Read(p)
-	if h.tcp.IsStranger() {
-		h.tcp.table.charge(h.tcp, lineCost*bytes.Count(p[:n], []byte{'\n'}))
-	}
-	return n, err
-}
-
-func (h http1) CloseWrite() error { return h.Conn.(closeWriter).CloseWrite() }
-
-type secureHTTP1 struct{ http1 }
-
-// ConnectionState is where net/http finds Request.TLS.
-func (h secureHTTP1) ConnectionState() tls.ConnectionState {
-	return h.Conn.(*tls.Conn).ConnectionState()
 }

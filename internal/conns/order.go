@@ -2,6 +2,13 @@ package conns
 
 import "time"
 
+// A scraper opens a few connections at once, so addresses that hold no more than
+// this are all alike.
+const (
+	fewConns     = 4
+	littleMemory = 256 << 10
+)
+
 type set map[*Conn]struct{}
 
 func (s set) has(c *Conn) bool {
@@ -20,36 +27,63 @@ func (s set) first(before func(a, b *Conn) bool) *Conn {
 	return first
 }
 
-// leastDeserving orders connections for closing when there are too many:
-// strangers, from the address with the most; then idle callers of public
-// routes; then idle authorized ones.
+// leastDeserving orders connections for closing when there are too many. First
+// come those never authorized, from the address with the most, and of those the
+// ones that have not said hello. Then come idle authorized ones.
 func leastDeserving(a, b *Conn) bool {
-	aStanding, bStanding := a.standing(), b.standing()
-	switch aBusy, bBusy := a.requests > 0, b.requests > 0; {
-	case aStanding == Stranger && bStanding == Stranger:
-		if a.source.strangers != b.source.strangers {
-			return a.source.strangers > b.source.strangers
-		}
-	case aStanding != Stranger && bStanding != Stranger && aBusy != bBusy:
-		return bBusy
-	case aStanding != bStanding:
-		return aStanding < bStanding
+	aAuthorized, bAuthorized := a.standing() == Authorized, b.standing() == Authorized
+	aHolds, bHolds := max(a.source.unauthorized, fewConns), max(b.source.unauthorized, fewConns)
+	switch {
+	case aAuthorized != bAuthorized:
+		return bAuthorized
+	case aAuthorized:
+	case aHolds != bHolds:
+		return aHolds > bHolds
+	case a.hasSession != b.hasSession:
+		return b.hasSession
+	}
+	return mostIdle(a, b)
+}
+
+// mostSessions orders connections for closing when sessions run out.
+func mostSessions(a, b *Conn) bool {
+	if aHolds, bHolds := max(a.source.sessions, fewConns), max(b.source.sessions, fewConns); aHolds != bHolds {
+		return aHolds > bHolds
+	}
+	return mostIdle(a, b)
+}
+
+// mostIdle spares requests that were let through, and otherwise goes by age.
+func mostIdle(a, b *Conn) bool {
+	if aServed, bServed := !a.IsStranger() && a.isBusy(), !b.IsStranger() && b.isBusy(); aServed != bServed {
+		return bServed
 	}
 	return a.protection().Before(b.protection())
 }
 
-// mostSessions orders strangers for closing when sessions run out.
-func mostSessions(a, b *Conn) bool {
-	if a.source.sessions != b.source.sessions {
-		return a.source.sessions > b.source.sessions
+// mostMemory orders connections for closing when memory runs out. A stalled one
+// counts for more, or a flood of middling ones would displace every large token.
+func mostMemory(now time.Time) func(a, b *Conn) bool {
+	const stalledFactor = 8
+	blame := func(c *Conn) int {
+		if now.After(c.protection()) {
+			return c.memory * stalledFactor
+		}
+		return c.memory
 	}
-	return a.protection().Before(b.protection())
+	return func(a, b *Conn) bool {
+		aHolds, bHolds := max(a.source.memory, littleMemory), max(b.source.memory, littleMemory)
+		if aHolds != bHolds {
+			return aHolds > bHolds
+		}
+		return blame(a) > blame(b)
+	}
 }
 
 // protection is when c starts to count as stalled. Only a step forward renews
 // it, and there are few of those, so trickling earns nothing.
 func (c *Conn) protection() time.Time {
-	if c.requests > 0 {
+	if c.IsStranger() && c.isBusy() {
 		return c.safeUntil.Add(decisionGrace)
 	}
 	return c.safeUntil

@@ -1,13 +1,13 @@
 // Package conns decides which connections the gate keeps.
 //
-// Anyone on the network can connect, so a connection is a stranger until a
-// request on it is authorized. Strangers share fixed amounts of everything that
-// costs memory: connections, TLS sessions, bytes read and requests under way.
-// When one runs out, a stranger from the address that holds the most is closed.
-// So a flood displaces itself, and never an authorized caller.
+// Anyone on the network can connect, so connections that were never authorized
+// share fixed amounts of three things: places in the table, TLS sessions, and
+// memory for what they send. When one runs out, a connection from the address
+// that holds the most of it is closed. So a flood displaces itself.
 package conns
 
 import (
+	"net"
 	"net/netip"
 	"sync"
 	"time"
@@ -16,12 +16,11 @@ import (
 )
 
 const (
-	// What all strangers together may hold.
-	maxSessions = 256
-	maxBytes    = 8 << 20
-	maxRequests = 1280
+	// One in sessionShare connections may have a session and not be authorized.
+	sessionShare = 4
+	minSessions  = 16
 
-	// How long a stranger is safe from newcomers at its own address, or at one
+	// How long a connection is safe from newcomers at its own address, or at one
 	// that holds as much: to say hello, then for each step of the handshake, and
 	// while the gate itself is deciding its first request.
 	helloGrace    = 100 * time.Millisecond
@@ -33,33 +32,52 @@ const (
 
 // Table holds every connection of a process.
 type Table struct {
-	max          int
-	writeTimeout time.Duration
+	maxConns, maxSessions, maxMemory int
+	writeTimeout                     time.Duration
 
 	open            prometheus.Gauge
 	dropped         *prometheus.CounterVec
 	handshakeErrors prometheus.Counter
 
+	// queue makes addresses wait for a session in order.
+	queue turn
+
 	mu       sync.Mutex
 	all      set
-	sessions set // the strangers that may use TLS and HTTP
+	sessions set // those not authorized that may use TLS and HTTP
 	sources  map[netip.Addr]*source
-	bytes    int
-	requests int
+	memory   int
 }
 
-// source is what one address holds as a stranger.
+// source is what one address holds. Only conns counts authorized connections.
 type source struct {
-	conns, strangers, sessions int
-	// turn makes the address's connections wait for a session in order.
-	turn chan struct{}
+	conns, unauthorized, sessions, memory int
+	// queue makes the address's connections wait for a session in order.
+	queue turn
 }
+
+// turn is a lock that is granted in order of arrival.
+type turn chan struct{}
+
+// take fails if c closes first.
+func (t turn) take(c *Conn) bool {
+	select {
+	case t <- struct{}{}:
+		return true
+	case <-c.closed:
+		return false
+	}
+}
+
+func (t turn) done() { <-t }
 
 // NewTable returns a table of at most maxConnections, which closes any whose
 // reader takes nothing for writeTimeout.
 func NewTable(maxConnections int, writeTimeout time.Duration, metrics prometheus.Registerer) *Table {
 	t := &Table{
-		max: maxConnections, writeTimeout: writeTimeout,
+		maxConns: maxConnections, maxSessions: max(maxConnections/sessionShare, minSessions),
+		maxMemory:    max(maxConnections*memoryPerConn, minMemory),
+		writeTimeout: writeTimeout, queue: make(turn, 1),
 		all: set{}, sessions: set{}, sources: map[netip.Addr]*source{},
 		open: prometheus.NewGauge(prometheus.GaugeOpts{
 			Name: "rbacgate_connections", Help: "Open connections from callers.",
@@ -89,95 +107,108 @@ func (t *Table) CloseAll() {
 	}
 }
 
-// add makes room for c and enters it. It fails if every connection is in use
-// by an admitted caller.
-func (t *Table) add(c *Conn) bool {
+// add makes room for a connection and enters it. It returns nil if every place
+// is taken by an authorized request.
+func (t *Table) add(tcp net.Conn) *Conn {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for len(t.all) >= t.max {
+	for len(t.all) >= t.maxConns {
 		victim := t.all.first(leastDeserving)
-		switch {
-		case victim.standing() != Stranger && victim.requests > 0:
+		if victim.standing() == Authorized && victim.isBusy() {
 			t.dropped.WithLabelValues("capacity").Inc()
-			return false
-		case victim.address == c.address && time.Since(victim.accepted) < helloGrace:
-			t.pause() // the kernel queues newcomers meanwhile
-		default:
+			return nil
+		}
+		// The kernel queues newcomers meanwhile. The grace shrinks with the
+		// address's share, so that no mix of addresses can slow accepting down.
+		grace := helloGrace * time.Duration(victim.source.unauthorized) / time.Duration(t.maxConns)
+		if wait := grace - time.Since(victim.accepted); wait > 0 {
+			t.pause(min(wait, retryInterval))
+		} else {
 			t.drop(victim, "capacity")
 		}
 	}
-	if c.source = t.sources[c.address]; c.source == nil {
-		c.source = &source{turn: make(chan struct{}, 1)}
-		t.sources[c.address] = c.source
+
+	address := tcp.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+	c := &Conn{
+		Conn: tcp, table: t, address: address, host: address.String(), closed: make(chan struct{}),
+		weight: byteCost, lasting: bufferCost, source: t.sources[address], accepted: time.Now(),
+	}
+	c.safeUntil = c.accepted.Add(helloGrace)
+	c.firstRequest = time.AfterFunc(FirstRequestTimeout, func() { c.drop("timeout") })
+	if c.source == nil {
+		c.source = &source{queue: make(turn, 1)}
+		t.sources[address] = c.source
 	}
 	c.source.conns++
-	c.source.strangers++
-	c.accepted = time.Now()
-	c.safeUntil = c.accepted.Add(helloGrace)
+	c.source.unauthorized++
 	t.all[c] = struct{}{}
 	t.open.Inc()
+	return c
+}
+
+// startSession waits until c has a session, or is closed. Only the first of
+// each address competes, and only the first of those polls.
+func (t *Table) startSession(c *Conn) bool {
+	if !c.source.queue.take(c) {
+		return false
+	}
+	defer c.source.queue.done()
+	if t.trySession(c, false) {
+		return true
+	}
+	if !t.queue.take(c) {
+		return false
+	}
+	defer t.queue.done()
+	for !t.trySession(c, true) {
+		select {
+		case <-c.closed:
+			return false
+		case <-time.After(retryInterval):
+		}
+	}
 	return true
 }
 
-// startSession waits until c may have a session, or is closed.
-func (t *Table) startSession(c *Conn) bool {
-	select {
-	case c.source.turn <- struct{}{}:
-		defer func() { <-c.source.turn }()
-	case <-c.closed:
-		return false
-	}
+// trySession takes a free session, or one of an address that has more than its
+// share, or else, if it is c's turn, one that has stalled.
+func (t *Table) trySession(c *Conn, itsTurn bool) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for t.all.has(c) && len(t.sessions) >= maxSessions {
-		victim := t.sessions.first(mostSessions)
-		if victim.source.sessions > c.source.sessions+1 || time.Now().After(victim.protection()) {
-			t.drop(victim, "capacity")
-		} else {
-			t.pause()
-		}
-	}
 	if !t.all.has(c) {
 		return false
 	}
+	if len(t.sessions) >= t.maxSessions {
+		victim := t.sessions.first(mostSessions)
+		mayGo := victim.source.sessions > c.source.sessions+1 || itsTurn && time.Now().After(victim.protection())
+		if !mayGo {
+			return false
+		}
+		t.drop(victim, "capacity")
+	}
 	c.source.sessions++
-	c.safeUntil = time.Now().Add(stepGrace)
+	c.hasSession, c.safeUntil = true, time.Now().Add(stepGrace)
 	t.sessions[c] = struct{}{}
 	return true
 }
 
-// charge counts bytes that a stranger made the gate hold.
-func (t *Table) charge(c *Conn, bytes int) {
-	if c.standing() != Stranger {
-		return
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if !t.all.has(c) || c.standing() != Stranger {
-		return
-	}
-	c.bytes += bytes
-	for t.bytes += bytes; t.bytes > maxBytes; {
-		t.drop(t.all.first(func(a, b *Conn) bool { return a.bytes > b.bytes }), "memory")
-	}
-}
-
-// shed closes one stranger, when the process is out of file descriptors.
+// shed closes one connection that was never authorized, when the process is out
+// of file descriptors.
 func (t *Table) shed() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if victim := t.all.first(leastDeserving); victim != nil && victim.standing() == Stranger && time.Now().After(victim.protection()) {
+	if victim := t.all.first(leastDeserving); victim != nil && victim.standing() != Authorized && time.Now().After(victim.protection()) {
 		t.drop(victim, "capacity")
 	} else {
-		t.pause()
+		t.pause(retryInterval)
 	}
 }
 
 // The methods below need t.mu.
 
-func (t *Table) pause() {
+func (t *Table) pause(wait time.Duration) {
 	t.mu.Unlock()
-	time.Sleep(retryInterval)
+	time.Sleep(wait)
 	t.mu.Lock()
 }
 
@@ -192,9 +223,8 @@ func (t *Table) remove(c *Conn) {
 	if !t.all.has(c) {
 		return
 	}
-	if c.standing() == Stranger {
-		t.release(c)
-	}
+	t.setMemory(c, 0)
+	t.release(c)
 	if c.source.conns--; c.source.conns == 0 {
 		delete(t.sources, c.address)
 	}
@@ -207,13 +237,13 @@ func (t *Table) remove(c *Conn) {
 	_ = c.Conn.Close()
 }
 
-// release gives back all that c holds as a stranger.
+// release gives back what c holds until it is authorized.
 func (t *Table) release(c *Conn) {
-	t.bytes -= c.bytes
-	t.requests -= c.requests
-	c.bytes = 0
-	c.source.strangers--
-	if t.sessions.has(c) {
+	if c.standing() == Authorized {
+		return
+	}
+	c.source.unauthorized--
+	if c.hasSession {
 		c.source.sessions--
 		delete(t.sessions, c)
 	}
