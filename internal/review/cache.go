@@ -46,6 +46,8 @@ type Cache[V any] struct {
 	mu      sync.Mutex
 	yes, no *store[V]
 	flights map[Key]*flight[V]
+	// failure is the error of the latest review that was sent.
+	failure error
 }
 
 // flight is a review under way. Its fields are set before done closes.
@@ -144,13 +146,21 @@ func (c *Cache[V]) fly(key Key, f *flight[V], question Question[V], known bool) 
 	switch {
 	case errors.Is(err, ErrThrottled):
 		result = "throttled"
+		if c.failure != nil {
+			// Failed reviews spent the budget, so the caller is not to blame. The
+			// error is not wrapped: a review that was never sent shows no outage.
+			err = errors.New("not asking again so soon: " + c.failure.Error())
+		}
 	case err != nil:
+		if !errors.Is(err, errPaced) {
+			c.failure = err
+		}
 	case e.Yes:
-		result = "allowed"
+		result, c.failure = "allowed", nil
 		c.no.Remove(key)
 		c.yes.put(key, e)
 	default:
-		result = "denied"
+		result, c.failure = "denied", nil
 		c.yes.Remove(key)
 		c.no.put(key, e)
 	}
@@ -174,7 +184,7 @@ func (c *Cache[V]) send(question Question[V], known bool) (*entry[V], error) {
 	}
 	if err := c.pace.wait(!known && c.kind.byAddress); err != nil {
 		if known {
-			err = errors.New("over --kube-api-qps")
+			err = errPaced
 		}
 		return e, err
 	}

@@ -28,6 +28,9 @@ const (
 // ErrThrottled means that the review was not sent, because its budget is spent.
 var ErrThrottled = errors.New("too many reviews of unknown callers")
 
+// errPaced is for a known caller, who is not told of unknown ones.
+var errPaced = errors.New("over --kube-api-qps")
+
 // API creates objects in the API server as the gate.
 type API interface {
 	Create(ctx context.Context, path string, in, out any) error
