@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/rbacgate/rbacgate/internal/direct"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
@@ -99,10 +100,25 @@ func (f *forwarding) inspect(response *http.Response) error {
 	contentType, declared := response.Header["Content-Type"]
 	if !declared {
 		f.reply.Header()["Content-Type"] = nil // or net/http would guess one
-	} else if strings.HasPrefix(contentType[0], eventStream) {
+	}
+	body, isDirect := response.Body.(*direct.Body)
+	switch {
+	case declared && strings.Contains(strings.ToLower(contentType[0]), eventStream):
 		// It has no end to wait for at shutdown, and its client reconnects.
-		body := response.Body
-		f.stopWatch = context.AfterFunc(f.gate.stopping, func() { _ = body.Close() })
+		anyBody := response.Body
+		interrupt := func() { _ = anyBody.Close() }
+		if isDirect {
+			interrupt = body.Interrupt
+		}
+		f.stopWatch = context.AfterFunc(f.gate.stopping, interrupt)
+	case isDirect:
+		// ReverseProxy would flush a reply of unknown length after every read.
+		// Flushing before every wait delays nothing, and sends a page in a few writes.
+		response.ContentLength = max(0, response.ContentLength)
+		if f.request.ProtoMajor == 1 {
+			f.reply.hold(f.conn)
+		}
+		body.BeforeWait(f.reply.passOn)
 	}
 	return nil
 }

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/rbacgate/rbacgate/internal/conns"
 )
 
 // reply is a ResponseWriter that remembers its status and gives up on a caller
@@ -14,6 +16,8 @@ type reply struct {
 	http.ResponseWriter
 	status   int
 	hijacked bool
+	// held is the connection, if it is collecting this reply's writes.
+	held *conns.Conn
 
 	// stallTimeout is set for HTTP/2, where flow control can stall one stream
 	// of a healthy connection. A stalled connection is package conns' concern.
@@ -43,6 +47,21 @@ func (r *reply) FlushError() error {
 	return http.NewResponseController(r.ResponseWriter).Flush()
 }
 
+// hold makes an HTTP/1 connection collect writes until passOn or finish.
+func (r *reply) hold(conn *conns.Conn) {
+	r.held = conn
+	conn.Hold()
+}
+
+// passOn sends all that has been written. If that fails, so does the next Write.
+func (r *reply) passOn() {
+	_ = r.FlushError()
+	if r.held != nil {
+		r.held.Release()
+		r.held.Hold()
+	}
+}
+
 func (r *reply) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := http.NewResponseController(r.ResponseWriter).Hijack()
 	if err == nil {
@@ -67,8 +86,13 @@ func (r *reply) unwatch() {
 	}
 }
 
-// finish bounds the last flush, which happens after the handler returns.
+// finish sends what is held, and bounds the last flush of HTTP/2, which happens
+// after the handler returns.
 func (r *reply) finish() {
+	if r.held != nil {
+		_ = r.FlushError()
+		r.held.Release()
+	}
 	if r.stallTimeout == 0 {
 		return
 	}

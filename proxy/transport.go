@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/rbacgate/rbacgate/internal/direct"
 )
 
 const (
@@ -19,7 +21,7 @@ const (
 	// upstreamIdleTimeout outlasts a one-minute scrape interval, and is shorter
 	// than the 90 s after which Kubernetes components close a connection.
 	upstreamIdleTimeout = 75 * time.Second
-	maxIdleUpstream     = 512
+	maxIdleUpstream     = 64
 	maxUpstreamHeader   = 1 << 20
 )
 
@@ -52,9 +54,27 @@ func trafficOf(out *http.Request) traffic {
 type transports [credentialKinds][trafficKinds]atomic.Pointer[transport]
 
 type transport struct {
-	*http.Transport
+	general *http.Transport
+	// scrapes, if set, takes the requests that it can.
+	scrapes *direct.Transport
+
 	cas         *x509.CertPool
 	certificate *tls.Certificate
+}
+
+func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	if t.scrapes != nil && direct.Takes(r) {
+		return t.scrapes.RoundTrip(r)
+	}
+	return t.general.RoundTrip(r)
+}
+
+// retire closes the idle connections, and the others as they finish.
+func (t *transport) retire() {
+	t.general.CloseIdleConnections()
+	if t.scrapes != nil {
+		t.scrapes.Retire()
+	}
 }
 
 func (u *upstream) transport(c credential, kind traffic) http.RoundTripper {
@@ -67,12 +87,15 @@ func (u *upstream) transport(c credential, kind traffic) http.RoundTripper {
 	if current != nil && current.cas == cas && current.certificate == c.certificate {
 		return current
 	}
-	next := &transport{u.newTransport(u.tlsConfig(cas, c.certificate), kind), cas, c.certificate}
+	next := &transport{general: u.newTransport(u.tlsConfig(cas, c.certificate), kind), cas: cas, certificate: c.certificate}
+	if kind == ordinary && !u.H2C {
+		next.scrapes = u.newDirectTransport(u.tlsConfig(cas, c.certificate))
+	}
 	if !slot.CompareAndSwap(current, next) {
 		return u.transport(c, kind)
 	}
 	if current != nil {
-		current.CloseIdleConnections() // those in use close when they finish
+		current.retire()
 	}
 	return next
 }
@@ -101,9 +124,23 @@ func (u *upstream) newTransport(config *tls.Config, kind traffic) *http.Transpor
 	return t
 }
 
+func (u *upstream) newDirectTransport(config *tls.Config) *direct.Transport {
+	t := &direct.Transport{Dial: u.dial, HeaderTimeout: u.timeout, MaxHeaderBytes: maxUpstreamHeader, IdleTimeout: upstreamIdleTimeout}
+	if u.URL.Scheme == "https" {
+		t.Secure = func(ctx context.Context, conn net.Conn) (net.Conn, error) {
+			ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+			defer cancel()
+			secure := tls.Client(conn, config)
+			return secure, secure.HandshakeContext(ctx)
+		}
+	}
+	return t
+}
+
 func (u *upstream) tlsConfig(cas *x509.CertPool, certificate *tls.Certificate) *tls.Config {
 	config := &tls.Config{
 		MinVersion:         tls.VersionTLS12,
+		ServerName:         u.URL.Hostname(),
 		RootCAs:            cas,
 		InsecureSkipVerify: u.Unverified, //nolint:gosec // only ever set for a literal loopback address
 	}
