@@ -11,9 +11,11 @@ import (
 	"syscall"
 
 	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/tune"
 )
 
 func main() {
+	tune.RespectMemoryLimit()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
@@ -46,5 +48,6 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 			args = []string{"--" + args[0]}
 		}
 	}
+	tune.UseOneCore()
 	return runServe(ctx, args, stdout, stderr)
 }
