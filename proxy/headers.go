@@ -32,8 +32,8 @@ func (reserved reservedHeaders) strip(header http.Header) {
 	for name := range header {
 		folded := route.FoldName(name)
 		// grpc-gateway passes this prefix's headers on without it.
-		folded = strings.TrimPrefix(folded, "grpcmetadata")
-		if isTrustedByUpstreams(folded) || slices.Contains(reserved, folded) {
+		inner := strings.TrimPrefix(folded, "grpcmetadata")
+		if isTrustedByUpstreams(inner) || slices.Contains(reserved, inner) || slices.Contains(reserved, folded) {
 			delete(header, name)
 		}
 	}
@@ -49,7 +49,8 @@ func isTrustedByUpstreams(folded string) bool {
 		"forwardedemail", "forwardedgroups", "forwardedroles", "forwardedpreferredusername", "forwardedaccesstoken",
 		"remotename", "remoteemail", "remoteuid", "proxyuser", "proxyroles", "jwtassertion", "jwtpayload",
 		"httpmethod", "httpmethodoverride", "methodoverride", "forwardedmethod", "originalmethod",
-		"originalurl", "originaluri", "rewriteurl", "forwardeduri", "envoyoriginalpath":
+		"originalurl", "originaluri", "rewriteurl", "forwardeduri", "envoyoriginalpath", "scriptname", "pathinfo",
+		"forwardedfor": // set again afterwards, in its one true spelling
 		return true
 	}
 	for _, family := range [...]string{

@@ -57,12 +57,7 @@ type process struct {
 	buffers    bufferPool
 }
 
-// Serve serves the table until ctx ends. It then stops accepting, gives the
-// requests in flight the table's shutdown timeout, closes what is left and
-// returns nil. An error means that it could not start.
-func Serve(ctx context.Context, options Options) error {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
+func newProcess(ctx context.Context, options Options) *process {
 	p := &process{
 		Options:  options,
 		stopping: ctx,
@@ -73,6 +68,16 @@ func Serve(ctx context.Context, options Options) error {
 		ownMetrics: promhttp.HandlerFor(options.Metrics, promhttp.HandlerOpts{DisableCompression: true}),
 	}
 	p.errorLog = p.observer.errorLog()
+	return p
+}
+
+// Serve serves the table until ctx ends. It then stops accepting, gives the
+// requests in flight the table's shutdown timeout, closes what is left and
+// returns nil. An error means that it could not start.
+func Serve(ctx context.Context, options Options) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	p := newProcess(ctx, options)
 
 	var servers []*server
 	for _, listener := range options.Table.Listeners {
