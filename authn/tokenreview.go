@@ -28,6 +28,10 @@ type tokenAnswer struct {
 func NewTokenReview(reviewer *review.Reviewer, audiences []string) authenticator.Token {
 	cache := review.NewCache[tokenAnswer](reviewer, review.Tokens())
 	return authenticator.TokenFunc(func(ctx context.Context, token string) (*authenticator.Response, bool, error) {
+		// The API server trims a token, so it would review some other one, or none.
+		if strings.TrimSpace(token) != token {
+			return nil, false, rejected("the token starts or ends with white space")
+		}
 		answer, err := cache.Ask(ctx, sha256.Sum256([]byte(token)), func() review.Question[tokenAnswer] {
 			var reply authenticationv1.TokenReview
 			return review.Question[tokenAnswer]{
@@ -54,6 +58,9 @@ func readTokenReview(status authenticationv1.TokenReviewStatus, token string, au
 	case !status.Authenticated || status.User.Username == "":
 		// A webhook behind the API server may quote the token in its error.
 		return no("the API server does not accept the token: " + strings.ReplaceAll(status.Error, token, "[token]"))
+	case status.User.Username == user.Anonymous || slices.Contains(status.User.Groups, user.AllUnauthenticated):
+		// With anonymous access on, this is its yes to a token that it sees as absent.
+		return no("the API server takes the token for no credential")
 	case len(audiences) > 0 && !slices.ContainsFunc(status.Audiences, func(a string) bool { return slices.Contains(audiences, a) }):
 		// An authenticator that knows nothing of audiences says yes and lists none.
 		return no("the token is not meant for any of --auth-token-audiences")
@@ -92,11 +99,12 @@ func expiry(token string) time.Time {
 	}
 	payload, err := base64.RawURLEncoding.DecodeString(strings.TrimRight(parts[1], "="))
 	var claims struct {
-		Exp *float64 `json:"exp"`
+		Exp json.Number `json:"exp"` // some issuers quote it, and the API server accepts that
 	}
-	if err != nil || json.Unmarshal(payload, &claims) != nil || claims.Exp == nil {
+	if err != nil || json.Unmarshal(payload, &claims) != nil || claims.Exp == "" {
 		return time.Time{}
 	}
+	seconds, _ := claims.Exp.Float64() // infinite if out of range
 	const year9999 = 253402300799
-	return time.Unix(int64(max(0, min(*claims.Exp, year9999))), 0)
+	return time.Unix(int64(max(0, min(seconds, year9999))), 0)
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"slices"
+	"strings"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -56,8 +57,9 @@ func questionOf(request authorizer.Attributes) review.Question[string] {
 			if reply.Status.Allowed && !reply.Status.Denied {
 				return review.Answer[string]{Yes: true}
 			}
-			// An evaluation error, such as a binding to a missing role, is in Reason too.
-			return review.Answer[string]{Value: reply.Status.Reason, Size: len(reply.Status.Reason)}
+			// RBAC reports a binding to a missing role in Reason; a failed webhook is in EvaluationError.
+			reason := strings.TrimSpace(reply.Status.Reason + " " + reply.Status.EvaluationError)
+			return review.Answer[string]{Value: reason, Size: len(reason)}
 		},
 	}
 }
