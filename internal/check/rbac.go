@@ -70,7 +70,7 @@ func (c *Checker) refusedByUpstream(ctx context.Context, t target, answer reply)
 	const cause = "the upstream refuses the gate itself"
 	// Kubernetes components name the user, which tells a gate's own identity from any other.
 	if answer.status == http.StatusForbidden && strings.Contains(answer.message, names.GateUserPrefix) && slices.Contains(readerPaths(), t.url.Path) {
-		return &failure{upstream, cause + ": group " + names.GatesGroup + " may not get " + t.url.Path,
+		return &failure{upstream, cause + ": 403, since group " + names.GatesGroup + " may not get " + t.url.Path,
 			"give gates that right back", c.grant(ctx, t.url.Path, names.GatesGroup, "--group="+names.GatesGroup)}
 	}
 	return &failure{upstream, cause + ": " + answer.String(),

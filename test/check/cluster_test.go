@@ -87,7 +87,7 @@ func fixPermissions(t *testing.T, worker *gate.Gate) {
 	h.Kubectl("patch", "clusterrole/rbacgate-gate", "--type=json", `--patch=[{"op":"remove","path":"/rules/3"}]`)
 	h.Caller("/barrier") // once a later change of roles is in force, so is that one
 	check(t, fmt.Sprintf("https://127.0.0.2:%d/metrics/resources", shared.Ports.Scheduler)).
-		expect(t, failsUpstream, "group rbacgate:nodes may not get /metrics/resources").runFix(t)
+		expect(t, failsUpstream, "403, since group rbacgate:nodes may not get /metrics/resources").runFix(t)
 	awaitAllowed(t, cluster.Group(names.GatesGroup), "/metrics/resources")
 }
 
