@@ -70,7 +70,7 @@ func parseKubeconfig(data []byte, dir string, read reload.ReadFunc) (credentials
 // file. The one for a duplicate name goes on to print every user, token and all.
 func withoutSecrets(err error) error {
 	message, _, _ := strings.Cut(err.Error(), " in list: ")
-	for _, start := range []string{"yaml: line ", "json: cannot unmarshal ", "illegal base64 ", "no kind ", "duplicate name "} {
+	for _, start := range []string{"yaml: line ", "yaml: found ", "json: cannot unmarshal ", "illegal base64 ", "no kind ", "duplicate name "} {
 		if _, rest, ok := strings.Cut(message, start); ok {
 			return fmt.Errorf("not a valid kubeconfig: %s%s", start, rest)
 		}

@@ -110,6 +110,7 @@ func TestBadKubeconfigNamesTheCauseAndNoSecret(t *testing.T) {
 		`current-context "" names no context`: "# nothing yet\n",
 		`cluster "c" has no server`:           kubeconfig("", "", "token: SECRET"),
 		"yaml: line ":                         good + "\tSECRET",
+		"cannot start any token":              "```yaml\n" + good,
 		`duplicate name "u"`:                  good + "- {name: u, user: {token: SECRET}}\n",
 		"json: cannot unmarshal array":        kubeconfig(server, "", "token: [SECRET]"),
 		"illegal base64":                      kubeconfig(server, "", "client-key-data: SECRET!"),
