@@ -15,39 +15,33 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
 const fixtureDir = "testdata/format1"
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func fixture(t *testing.T, usage Usage) *tls.Certificate {
 	t.Helper()
 	pair, err := Open(fixtureDir, nil).Load(usage, reload.ReadFile)
-	check(t, err)
+	testkit.Check(t, err)
 	return pair
 }
 
 func copyOfFixture(t *testing.T) string {
 	t.Helper()
 	dir := t.TempDir()
-	check(t, os.CopyFS(dir, os.DirFS(fixtureDir)))
+	testkit.Check(t, os.CopyFS(dir, os.DirFS(fixtureDir)))
 	return dir
 }
 
 func contents(t *testing.T, dir string) map[string]string {
 	t.Helper()
 	entries, err := os.ReadDir(dir)
-	check(t, err)
+	testkit.Check(t, err)
 	files := map[string]string{}
 	for _, entry := range entries {
 		data, err := os.ReadFile(filepath.Join(dir, entry.Name()))
-		check(t, err)
+		testkit.Check(t, err)
 		files[entry.Name()] = string(data)
 	}
 	return files
@@ -59,14 +53,14 @@ func TestFormat1(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "new", "pki")
 	from, to := Open(fixtureDir, nil), Open(dir, nil)
 	for _, usage := range []Usage{Client, Serving} {
-		check(t, to.Save(usage, fixture(t, usage)))
+		testkit.Check(t, to.Save(usage, fixture(t, usage)))
 		key, err := from.PendingKey(usage)
-		check(t, err)
-		check(t, to.SavePendingKey(usage, key))
+		testkit.Check(t, err)
+		testkit.Check(t, to.SavePendingKey(usage, key))
 	}
 	cluster, err := from.Cluster(reload.ReadFile)
-	check(t, err)
-	check(t, to.SaveCluster(cluster))
+	testkit.Check(t, err)
+	testkit.Check(t, to.SaveCluster(cluster))
 
 	if diff := cmp.Diff(contents(t, fixtureDir), contents(t, dir)); diff != "" {
 		t.Error(diff)
@@ -77,7 +71,7 @@ func TestFormat1(t *testing.T) {
 	}
 	for name, want := range modes {
 		info, err := os.Stat(filepath.Join(dir, name))
-		check(t, err)
+		testkit.Check(t, err)
 		if info.Mode().Perm() != want {
 			t.Errorf("%s has mode %v, want %v", name, info.Mode().Perm(), want)
 		}
@@ -89,9 +83,9 @@ func TestUnknownFormatIsNeitherReadNorChanged(t *testing.T) {
 	dir := copyOfFixture(t)
 	store := Open(dir, nil)
 	key, err := store.PendingKey(Client)
-	check(t, err)
+	testkit.Check(t, err)
 	for _, marker := range []string{"2\n", "10", "{\"version\": 2}"} {
-		check(t, os.WriteFile(filepath.Join(dir, "format"), []byte(marker), 0o600))
+		testkit.Check(t, os.WriteFile(filepath.Join(dir, "format"), []byte(marker), 0o600))
 		before := contents(t, dir)
 		_, loadErr := store.Load(Client, reload.ReadFile)
 		_, keyErr := store.PendingKey(Client)
@@ -116,10 +110,10 @@ func TestFilesSavedByHand(t *testing.T) {
 		dir := copyOfFixture(t)
 		store := Open(dir, nil)
 		edited := "\ufeff# from the vault\n" + contents(t, dir)["client.pem"]
-		check(t, os.WriteFile(store.Path(Client), bytes.ReplaceAll([]byte(edited), []byte("\n"), []byte("\r\n")), 0o600))
-		check(t, os.WriteFile(filepath.Join(dir, "format"), []byte(marker), 0o600))
+		testkit.Check(t, os.WriteFile(store.Path(Client), bytes.ReplaceAll([]byte(edited), []byte("\n"), []byte("\r\n")), 0o600))
+		testkit.Check(t, os.WriteFile(filepath.Join(dir, "format"), []byte(marker), 0o600))
 		pair, err := store.Load(Client, reload.ReadFile)
-		check(t, err)
+		testkit.Check(t, err)
 		if !pair.Leaf.Equal(fixture(t, Client).Leaf) {
 			t.Error("read another certificate")
 		}
@@ -175,8 +169,8 @@ func TestSaveReplacesALinkInsteadOfFollowingIt(t *testing.T) {
 	t.Parallel()
 	elsewhere := copyOfFixture(t)
 	store := Open(t.TempDir(), nil)
-	check(t, os.Symlink(filepath.Join(elsewhere, "client.pem"), store.Path(Client)))
-	check(t, store.Save(Client, fixture(t, Serving)))
+	testkit.Check(t, os.Symlink(filepath.Join(elsewhere, "client.pem"), store.Path(Client)))
+	testkit.Check(t, store.Save(Client, fixture(t, Serving)))
 	if diff := cmp.Diff(contents(t, fixtureDir), contents(t, elsewhere)); diff != "" {
 		t.Error(diff)
 	}
@@ -186,10 +180,10 @@ func TestAbandonedTemporaryFilesAreRemoved(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	const abandoned, inUse = ".client.pem.tmp-OLD", ".client.pem.tmp-NEW"
-	check(t, os.WriteFile(filepath.Join(dir, abandoned), nil, 0o600))
-	check(t, os.WriteFile(filepath.Join(dir, inUse), nil, 0o600))
-	check(t, os.Chtimes(filepath.Join(dir, abandoned), time.Time{}, time.Now().Add(-time.Hour)))
-	check(t, Open(dir, nil).Save(Client, fixture(t, Client)))
+	testkit.Check(t, os.WriteFile(filepath.Join(dir, abandoned), nil, 0o600))
+	testkit.Check(t, os.WriteFile(filepath.Join(dir, inUse), nil, 0o600))
+	testkit.Check(t, os.Chtimes(filepath.Join(dir, abandoned), time.Time{}, time.Now().Add(-time.Hour)))
+	testkit.Check(t, Open(dir, nil).Save(Client, fixture(t, Client)))
 	files := contents(t, dir)
 	if _, kept := files[abandoned]; kept {
 		t.Error("the abandoned file was kept")
@@ -209,10 +203,10 @@ func TestOwner(t *testing.T) {
 		}
 		return
 	}
-	check(t, err)
+	testkit.Check(t, err)
 	for _, name := range []string{".", "format", "client.pem"} {
 		var stat syscall.Stat_t
-		check(t, syscall.Stat(filepath.Join(dir, name), &stat))
+		testkit.Check(t, syscall.Stat(filepath.Join(dir, name), &stat))
 		if stat.Uid != 65532 || stat.Gid != 65533 {
 			t.Errorf("%s belongs to %d:%d", name, stat.Uid, stat.Gid)
 		}

@@ -22,6 +22,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
 // The common names of pairA and pairB.
@@ -30,24 +31,17 @@ const (
 	nameB = "system:node:rbacgate:cp1.example.com"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func read(t *testing.T, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	check(t, err)
+	testkit.Check(t, err)
 	return string(data)
 }
 
 func write(t *testing.T, dir, name, content string) string {
 	t.Helper()
 	path := filepath.Join(dir, name)
-	check(t, os.WriteFile(path, []byte(content), 0o600))
+	testkit.Check(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 
@@ -102,7 +96,7 @@ func load(t *testing.T, options *Options, needs Needs) loaded {
 	log, metrics := slog.New(slog.NewTextHandler(t.Output(), nil)), prometheus.NewPedanticRegistry()
 	files := reload.NewPoller(time.Hour, log, metrics)
 	identity, err := Load(options, needs, files, log, metrics)
-	check(t, err)
+	testkit.Check(t, err)
 	return loaded{identity, t, files, metrics}
 }
 
@@ -111,9 +105,9 @@ func (l loaded) expectShown(want string) {
 	l.t.Helper()
 	l.files.Poll()
 	var toAPI string
-	check(l.t, l.Create(l.t.Context(), "/", nil, &toAPI))
+	testkit.Check(l.t, l.Create(l.t.Context(), "/", nil, &toAPI))
 	cert, token, err := l.UpstreamCredential()
-	check(l.t, err)
+	testkit.Check(l.t, err)
 	toUpstream := "Bearer " + token
 	if cert != nil {
 		toUpstream = cert.Leaf.Subject.CommonName + token
@@ -127,7 +121,7 @@ func (l loaded) expectShown(want string) {
 func (l loaded) expectSources(want ...string) {
 	l.t.Helper()
 	families, err := l.metrics.Gather()
-	check(l.t, err)
+	testkit.Check(l.t, err)
 	var got []string
 	for _, family := range families {
 		for _, series := range family.GetMetric() {
@@ -152,12 +146,12 @@ func TestSelfSignedCertificateCanBePinned(t *testing.T) {
 	}
 	for _, host := range hosts {
 		_, err := leaf.Verify(x509.VerifyOptions{Roots: pinned, DNSName: host})
-		check(t, err)
+		testkit.Check(t, err)
 	}
 	if leaf.IsCA || leaf.PublicKeyAlgorithm != x509.ECDSA || l.ClusterCA() != nil {
 		t.Errorf("CA: %v, key: %v, cluster CA: %v", leaf.IsCA, leaf.PublicKeyAlgorithm, l.ClusterCA())
 	}
-	check(t, l.Ready())
+	testkit.Check(t, l.Ready())
 	l.expectSources("self-signed serving")
 }
 
@@ -245,8 +239,8 @@ func TestServiceAccountIsReloaded(t *testing.T) {
 	l = load(t, options, Needs{API: true})
 	var shown string
 	api, _, err := l.connectForClient()
-	check(t, err)
-	check(t, api.Get(t.Context(), "/", &shown))
+	testkit.Check(t, err)
+	testkit.Check(t, api.Get(t.Context(), "/", &shown))
 	if _, token, _ := l.UpstreamCredential(); shown != "Bearer two" || token != "" {
 		t.Errorf("bootstraps with %q, and shows an upstream %q", shown, token)
 	}
@@ -267,9 +261,9 @@ func TestBootstrapCredentialOnlyBootstraps(t *testing.T) {
 	}
 	write(t, certDir, "client.pem", read(t, pairA))
 	l.expectShown(nameA)
-	check(t, l.Ready())
+	testkit.Check(t, l.Ready())
 
-	check(t, os.RemoveAll(dir))
+	testkit.Check(t, os.RemoveAll(dir))
 	l.expectShown(nameA)
 	load(t, parse(t, args...), Needs{API: true}).expectShown(nameA)
 	if strings.Contains(read(t, filepath.Join(certDir, "cluster.kubeconfig")), "SECRET") {
@@ -281,6 +275,6 @@ func TestFormat1DirectoryIsEnough(t *testing.T) {
 	t.Parallel()
 	l := load(t, parse(t, "--rotate-certificates", "--rotate-server-certificates", "--node-name=cp1.example.com",
 		"--serving-sans=192.0.2.1", "--bootstrap-kubeconfig=/missing", "--cert-dir="+fixtureDir), Needs{API: true})
-	check(t, l.Ready())
+	testkit.Check(t, l.Ready())
 	l.expectSources("csr client", "csr serving")
 }

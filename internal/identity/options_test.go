@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
 const (
@@ -32,8 +33,8 @@ func parse(t *testing.T, args ...string) *Options {
 	flags := cli.NewFlags("rbacgate", "")
 	options.AddFlags(flags)
 	_, err := flags.Parse(args, 0, io.Discard, &problems)
-	check(t, err)
-	check(t, problems.Err())
+	testkit.Check(t, err)
+	testkit.Check(t, problems.Err())
 	options.serviceAccountDir = t.TempDir()
 	return &options
 }
