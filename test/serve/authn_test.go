@@ -23,7 +23,8 @@ func TestBearerTokens(t *testing.T) {
 	for _, token := range []string{"junk", signed, signed + other[strings.LastIndex(other, ".")+1:]} {
 		expectRefusal(t, withToken(t, token), url, 401, "authentication")
 	}
-	for _, header := range []string{"Bearer", "Basic " + account.Token, account.Token} {
+	// Asked about a blank token, the API server says yes, as system:anonymous.
+	for _, header := range []string{"Bearer", "Bearer \t x", "Basic " + account.Token, account.Token} {
 		anonymous(t).Expect(url, 401, "Authorization", header)
 	}
 	anonymous(t).Expect(url+"?access_token="+account.Token, 401)

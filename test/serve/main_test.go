@@ -19,10 +19,7 @@ const nodeIP = "127.0.0.2"
 var shared *cluster.Cluster
 
 func TestMain(m *testing.M) {
-	cluster.Main(m, &shared, cluster.Options{
-		ControllerManager: true, Scheduler: true,
-		APIServerArgs: []string{"--anonymous-auth=false"}, // as kube-apiserver-health finds it
-	})
+	cluster.Main(m, &shared, cluster.Options{ControllerManager: true, Scheduler: true})
 }
 
 // sidecar is a gate in front of a recording upstream.

@@ -156,16 +156,17 @@ func TestPresetHoldsThePortOnlyWhileItsComponentIsOnLoopback(t *testing.T) {
 
 func TestAPIServerHealthPreset(t *testing.T) {
 	t.Parallel()
-	anonymous(t).Expect(shared.URL+"/readyz", 401)
+	c := cluster.New(t, cluster.Options{APIServerArgs: []string{"--anonymous-auth=false"}})
+	gate.NewClient(t, gate.ClientOptions{CA: c.CA}).Expect(c.URL+"/readyz", 401)
 
 	file := filepath.Join(t.TempDir(), "client.pem")
-	g := gate.Start(t, preset("kube-apiserver-health", shared.Ports.APIServer), "--node-ip="+ownLoopbackIP(), "--tls-reload-interval=50ms",
+	g := gate.Start(t, preset("kube-apiserver-health", c.Ports.APIServer), "--node-ip="+ownLoopbackIP(), "--tls-reload-interval=50ms",
 		"--upstream-client-cert-file="+file, "--upstream-client-key-file="+file)
 	url, kubelet := g.URL("kube-apiserver-health"), likeKubelet(anonymous(t))
 	expectText(t, url, ":6480")
 	kubelet.Expect(url+"/readyz", 503)
 
-	must(t, pki.WriteFile(file, shared.CA.Client(names.HealthUser).PEM()))
+	must(t, pki.WriteFile(file, c.CA.Client(names.HealthUser).PEM()))
 	for _, path := range []string{"/readyz", "/livez", "/healthz"} {
 		awaitStatus(t, kubelet, url+path, 200)
 	}
@@ -175,6 +176,9 @@ func TestAPIServerHealthPreset(t *testing.T) {
 	for _, path := range []string{"/version", "/api", "/metrics", "/metrics/rbacgate", "/readyz/etcd"} {
 		expectRefusal(t, kubelet, url+path, 404, "route")
 	}
+
+	c.StopAPIServer()
+	awaitStatus(t, kubelet, url+"/readyz", 502)
 }
 
 // An API server answers 403 until it has read its roles, which is too brief to catch in the real one.

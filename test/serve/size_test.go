@@ -57,3 +57,18 @@ func TestBinarySize(t *testing.T) {
 		t.Errorf("the stripped binary has %d bytes, over its limit of 24 MB", info.Size())
 	}
 }
+
+func TestResidentMemoryAfter20Scrapes(t *testing.T) {
+	t.Parallel()
+	g, _ := servePresets(t, []string{"/metrics"}, preset("kube-scheduler", shared.Ports.Scheduler))
+	url := g.URL("kube-scheduler") + "/metrics"
+	prometheus := gate.NewClient(t, gate.ClientOptions{CA: shared.CA, Token: shared.T(t).Caller("/metrics").Token, HTTP2: true})
+	for range 20 {
+		prometheus.Expect(url, 200, "Accept-Encoding", "gzip")
+	}
+	resident := prometheus.Metrics(url+"/rbacgate").Sum("process_resident_memory_bytes") / (1 << 20)
+	t.Logf("%.1f MiB", resident)
+	if resident == 0 || resident > 22 {
+		t.Errorf("%.1f MiB are resident, want at most 22", resident)
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -53,6 +54,44 @@ func TestUpstreamKinds(t *testing.T) {
 			expectRefusal(t, withToken(t, token), s.url+"/metrics", 502, "upstream")
 		})
 	}
+}
+
+// The file is as Notepad saves it, and names its certificates relative to itself.
+func TestUpstreamsFromFile(t *testing.T) {
+	t.Parallel()
+	ca, dir := pki.NewCA("upstream"), t.TempDir()
+	must(t, pki.WriteFile(filepath.Join(dir, "ca.crt"), ca.CertPEM))
+	must(t, ca.Client("the-gate").Write(filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key")))
+	user, flags := gate.Credentials(t, shared)
+	cases := []struct {
+		name, keys  string
+		options     gate.UpstreamOptions
+		proto, user string
+	}{
+		{"unix", "h2c: true", gate.UpstreamOptions{Unix: true}, "HTTP/2.0", ""},
+		{"mutual", "caFile: ca.crt, clientCertFile: tls.crt, clientKeyFile: tls.key", servesTLS(ca.Server()), "HTTP/", "the-gate"},
+		{"self", "insecureSkipVerify: true, credential: self", servesTLS(pki.NewCA("throwaway").Server()), "HTTP/", user},
+	}
+	config, upstreams := "\ufeff---\r\n# Three at once.\r\napiVersion: rbacgate/v1\r\nkind: Config\r\nlisteners:\r\n", map[string]*gate.Upstream{}
+	for _, test := range cases {
+		upstreams[test.name] = gate.NewUpstream(t, test.options)
+		config += fmt.Sprintf("- {name: %s, address: '127.0.0.1:0', upstream: {url: %q, %s}, routes: [{path: /metrics}]}\r\n", test.name, upstreams[test.name].URL, test.keys)
+	}
+	must(t, pki.WriteFile(filepath.Join(dir, "config.yaml"), []byte(config)))
+	g, client := gate.Start(t, append(flags, "--config-file="+filepath.Join(dir, "config.yaml"))...), reader(t, "/metrics")
+	for _, test := range cases {
+		client.Expect(g.URL(test.name)+"/metrics", 200)
+		if seen := upstreams[test.name].Last(); !strings.HasPrefix(seen.Proto, test.proto) || seen.User != test.user {
+			t.Errorf("%s: the upstream saw %s from %q, want %s from %q", test.name, seen.Proto, seen.User, test.proto, test.user)
+		}
+	}
+}
+
+func TestSilentUpstreamIs504(t *testing.T) {
+	t.Parallel()
+	s := serveWith(t, gate.UpstreamOptions{Handler: func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }}, "--upstream-timeout=200ms")
+	expectRefusal(t, reader(t, "/metrics"), s.url+"/metrics", 504, "upstream")
+	expectRefusal(t, anonymous(t), s.url+"/healthz", 504, "upstream")
 }
 
 func TestUpstreamIsVerified(t *testing.T) {
