@@ -3,8 +3,10 @@ package main
 import (
 	"context"
 	"fmt"
+	"net"
 	"os/exec"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/rbacgate/rbacgate/internal/shell"
@@ -31,7 +33,7 @@ func (d *demo) showRequests(ctx context.Context) error {
 }
 
 func (d *demo) url(path string) string {
-	return fmt.Sprintf("https://%s:%d%s", nodeIP, d.cluster.Ports.Scheduler, path)
+	return "https://" + net.JoinHostPort(nodeIP, strconv.Itoa(d.cluster.Ports.Scheduler)) + path
 }
 
 // curlCommand returns a line for a shell. What the demo prints is what it runs.

@@ -53,7 +53,7 @@ func TestPresetsInFrontOfTheRealComponents(t *testing.T) {
 		"kube-controller-manager": {ports.ControllerManager, "workqueue_adds_total", paths[1:2], []string{"/healthz"}, []string{"/configz", "/debug/pprof/", "/metrics/resources"}},
 		"etcd":                    {ports.EtcdMetrics, "etcd_server_has_leader", nil, []string{"/health", "/livez", "/readyz"}, []string{"/version", "/metrics/slis"}},
 	} {
-		url := fmt.Sprintf("https://%s:%d", ip, test.port)
+		url := fmt.Sprint("https://", ip, ":", test.port)
 		if got := g.URL(name); got != url {
 			t.Fatalf("%s listens at %s, want %s", name, got, url)
 		}
