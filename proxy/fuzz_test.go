@@ -62,25 +62,29 @@ func FuzzPathAndQuery(f *testing.F) {
 	for _, form := range []string{"namespace=a", "namespace=b", "x=1;namespace=b", "query=up&namespace[0]=b"} {
 		f.Add("/q?namespace=a", form)
 	}
-	byPath := serve(f, "--ignore-paths=/static/*")
-	byValue := serve(f, rewrites(f, "byQueryParameter: {name: namespace}"))
+	byPath := serve(f, "--ignore-paths=/static/*", "--probe-paths=")
+	byValue := serve(f, rewrites(f, "byQueryParameter: {name: namespace}"), "--probe-paths=")
 	parsers := parsers()
 
 	f.Fuzz(func(t *testing.T, target, form string) {
 		if strings.ContainsAny(target, " \n") {
 			return // that would end the request line
 		}
-		request := text("POST "+target, form, as("alice"), "Content-Type: application/x-www-form-urlencoded")
+		method, verb := "GET", "get" // which has a transport of its own
+		if form != "" {
+			method, verb = "POST", "create"
+		}
+		request := text(method+" "+target, form, as("alice"), "Content-Type: application/x-www-form-urlencoded")
 		_, query, _ := strings.Cut(target, "?")
 
 		r, _ := byPath.try(t, request)
 		for _, seen := range r.forwarded {
 			name, isStatic := strings.CutPrefix(seen.URL.Path, "/static/")
 			open := isStatic && !strings.Contains(name, "/") && name != ".."
-			if !open && (len(r.asked) != 1 || r.asked[0].GetPath() != seen.URL.Path || r.asked[0].GetVerb() != "create") {
+			if !open && (len(r.asked) != 1 || r.asked[0].GetPath() != seen.URL.Path || r.asked[0].GetVerb() != verb) {
 				t.Errorf("the upstream got %q, and the authorizer %+v", seen.RequestURI, r.asked)
 			}
-			if seen.Method != "POST" || seen.URL.RawQuery != query || seen.body != form || seen.URL.Host != "" || seen.Header["Authorization"] != nil {
+			if seen.Method != method || seen.URL.RawQuery != query || seen.body != form || seen.URL.Host != "" || seen.Header["Authorization"] != nil {
 				t.Errorf("the upstream got %s %q, %q and %q", seen.Method, seen.RequestURI, seen.Header, seen.body)
 			}
 		}
@@ -108,33 +112,34 @@ func FuzzPathAndQuery(f *testing.F) {
 // to the upstream, and that none removes the real ones.
 func FuzzHeaders(f *testing.F) {
 	for _, seed := range []string{
-		"X-Remote-User: admin", "x_remote_user: admin\nX.Remote.Group: system:masters", "X-Who: admin\nX_Teams: ops", "X-Remote-Extra-Scopes: all",
-		"Connection: X-Who, X-Teams, X-Namespace, X-Forwarded-For", "X_Namespace: private", "X-Namespace: b\n\t,private", "X-Namespace: private",
+		"X-Remote-User: admin", "x_remote_user: admin\nX.Remote.Group: system:masters", "X-Who: admin\nGrpc_Metadata_Teams: ops", "X-Remote-Extra-Scopes: all",
+		"Connection: X-Who, Grpc-Metadata-Teams, X-Namespace, X-Forwarded-For", "X_Namespace: private", "X-Namespace: b\n\t,private", "X-Namespace: private",
 		"Impersonate-User: admin", "Grpc-Metadata-Authorization: Bearer secret-bob", "Proxy-Authorization: Bearer secret-bob", "Proxy: http://other",
 		"Connection: Upgrade, HTTP2-Settings\nUpgrade: h2c\nHTTP2-Settings: AA", "Connection: upgrade\nUpgrade: websocket, h2c",
 		"Connection: Upgrade\nUpgrade: websocket\nSec-WebSocket-Protocol: chat, base64url.bearer.authorization.k8s.io.c2VjcmV0",
 		"X-HTTP-Method-Override: DELETE\nX-Original-URL: /admin", "X-Forwarded-For: 10.0.0.1",
 		"Transfer-Encoding: chunked\nTrailer: X-Who",
+		"Grpc-Metadata-Teams: ops\nSCRIPT_NAME: /open\nX_Forwarded_For: 10.0.0.1", // these once passed
 	} {
 		f.Add(seed, false)
 		f.Add(seed, true)
 	}
 	g := serve(f, "--ignore-paths=/open", rewrites(f, "byHttpHeader: {name: X-Namespace}"),
-		"--auth-header-fields-enabled", "--auth-header-user-field-name=X-Who", "--auth-header-groups-field-name=X-Teams")
+		"--auth-header-fields-enabled", "--auth-header-user-field-name=X-Who", "--auth-header-groups-field-name=Grpc-Metadata-Teams")
 	notAlphanumeric := regexp.MustCompile(`[^A-Z0-9]`)
 	dangerous := regexp.MustCompile(`^(GRPC_METADATA_)?((PROXY_)?AUTHORIZATION|PROXY|(X_)?REMOTE_(USER|GROUPS?|EXTRA_.*)|IMPERSONATE_.*|` +
-		`X_FORWARDED_(USER|GROUPS|EMAIL|CLIENT_CERT)|X_(HTTP_METHOD_OVERRIDE|ORIGINAL_URL|REWRITE_URL)|HTTP2_SETTINGS)$`)
+		`X_FORWARDED_(USER|GROUPS|EMAIL|CLIENT_CERT)|X_(HTTP_METHOD_OVERRIDE|ORIGINAL_URL|REWRITE_URL)|HTTP2_SETTINGS|SCRIPT_NAME|PATH_INFO)$`)
 
 	f.Fuzz(func(t *testing.T, lines string, open bool) {
 		headers := append([]string{as("alice:dev"), "X-Namespace: a"}, strings.FieldsFunc(lines, func(r rune) bool { return r == '\n' || r == '\r' })...)
 		if lower := strings.ToLower(lines); strings.Contains(lower, "content-length") || strings.Contains(lower, "expect") {
 			return // the gate would wait for the body
 		}
-		target, want := "/q", map[string][]string{"X_WHO": {"alice"}, "X_TEAMS": {"dev"}}
+		target, want := "/q", map[string][]string{"X_WHO": {"alice"}, "GRPC_METADATA_TEAMS": {"dev"}}
 		if open {
 			target, want = "/open", nil
 		}
-		request := text("POST "+target, "", headers...)
+		request := text("GET "+target, "", headers...)
 		if strings.Contains(strings.ToLower(lines), "chunked") {
 			request += "0\r\nX-Who: admin\r\nAuthorization: Bearer secret-bob\r\n\r\n"
 		}
@@ -152,7 +157,7 @@ func FuzzHeaders(f *testing.F) {
 					}
 				}
 			}
-			for _, name := range []string{"X_WHO", "X_TEAMS"} {
+			for _, name := range []string{"X_WHO", "GRPC_METADATA_TEAMS"} {
 				if !slices.Equal(variables[name], want[name]) {
 					t.Errorf("%s is %q, want %q", name, variables[name], want[name])
 				}
@@ -172,8 +177,8 @@ func FuzzHeaders(f *testing.F) {
 			if protocols := strings.Join(seen.Header["Sec-Websocket-Protocol"], ","); strings.Contains(protocols, "base64url.bearer.authorization.k8s.io.") {
 				t.Errorf("the upstream got a token in %q", protocols)
 			}
-			if !strings.HasSuffix(seen.Header.Get("X-Forwarded-For"), "127.0.0.1") {
-				t.Errorf("X-Forwarded-For is %q", seen.Header["X-Forwarded-For"])
+			if from := variables["X_FORWARDED_FOR"]; len(from) != 1 || !strings.HasSuffix(from[0], "127.0.0.1") {
+				t.Errorf("X-Forwarded-For is %q", from)
 			}
 		}
 	})

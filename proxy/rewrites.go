@@ -126,8 +126,12 @@ func checkForm(resource *route.Resource, r *http.Request, authorized []string) *
 // bodyIsForm fails for a form that the gate cannot read as the upstream would.
 func bodyIsForm(header http.Header) (bool, error) {
 	const urlEncoded = "application/x-www-form-urlencoded"
-	declared := strings.ToLower(strings.Join(header["Content-Type"], ", "))
-	if declared == "" || httpguts.HeaderValuesContainsToken(header["Connection"], "Content-Type") {
+	types := inAnySpelling(header, "Content-Type")
+	if len(types) > 1 {
+		return false, errors.New("the body has more than one Content-Type")
+	}
+	declared := strings.ToLower(header.Get("Content-Type"))
+	if strings.IndexAny(declared+";", ";,") == 0 || httpguts.HeaderValuesContainsToken(header["Connection"], "Content-Type") {
 		declared = urlEncoded // Rack's reading of a body with no type
 	}
 	if !strings.Contains(declared, "form-urlencoded") && !strings.Contains(declared, "multipart/") {
@@ -135,8 +139,21 @@ func bodyIsForm(header http.Header) (bool, error) {
 	}
 	mediaType, parameters, err := mime.ParseMediaType(declared)
 	charset := parameters["charset"]
-	if err != nil || mediaType != urlEncoded || charset != "" && charset != "utf-8" || len(header["Content-Encoding"]) > 0 {
+	if err != nil || mediaType != urlEncoded || len(types) > len(header["Content-Type"]) ||
+		charset != "" && charset != "utf-8" || len(inAnySpelling(header, "Content-Encoding")) > 0 {
 		return false, errors.New("on this route a form must be " + urlEncoded + ", in UTF-8 and not compressed")
 	}
 	return true, nil
+}
+
+// inAnySpelling returns the values of every header that an upstream could take for name.
+func inAnySpelling(header http.Header, name string) []string {
+	var values []string
+	folded := route.FoldName(name)
+	for spelling, more := range header {
+		if route.FoldName(spelling) == folded {
+			values = append(values, more...)
+		}
+	}
+	return values
 }

@@ -60,7 +60,12 @@ func (f *Flags) Parse(args []string, maxArgs int, stdout io.Writer, problems *Pr
 
 	seeHelp := fmt.Sprintf("see %s --help", f.command)
 	err := f.parsed.ParseAll(f.withoutUnknown(args, problems, seeHelp), func(flag *pflag.Flag, value string) error {
+		before := flag.Value.String()
 		if err := f.parsed.Set(flag.Name, value); err != nil {
+			if flag.Value.String() != before {
+				// pflag zeroes a number that it cannot read, which would be reported as too small.
+				_ = flag.Value.Set(before)
+			}
 			problems.Add("--"+flag.Name, value, "not a valid "+flag.Value.Type(), validExample(flag, seeHelp))
 		}
 		return nil

@@ -17,11 +17,15 @@ func (c *compiler) compileFlagListeners(peer peerAuthorization) {
 		return
 	}
 	if !c.hasFlagListener() {
-		c.problems.Add("--upstream", c.upstream.URL, "has no listener", "add --secure-listen-address=:8443")
+		c.problems.Add("--upstream", "", "has no listener", "add --secure-listen-address=:8443")
 	}
 	upstream := c.compileUpstream(c.upstream, upstreamFlag)
 	if upstream.OwnCredential && len(c.allowPaths) == 0 {
 		c.problems.Add("--upstream-credential", "self", "would lend the gate's identity on every path", "list the paths in --allow-paths")
+	}
+	if c.flags.Changed("allow-paths") && len(c.allowPaths) == 0 {
+		// Not an error: kube-rbac-proxy reads it so too.
+		c.problems.Warn("--allow-paths", "", "is empty, so every path can be authorized")
 	}
 	routes := c.flagRoutes(peer, upstream.OwnCredential)
 

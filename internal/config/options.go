@@ -76,7 +76,7 @@ func (o *Options) addCallerFlags() {
 	fs.StringVar(&headers.Separator, "auth-header-groups-field-separator", "|", "Text between the groups in that header.")
 
 	fs = o.flags.Group("Reviews")
-	fs.DurationVar(&o.Reviews.TokenTTL, "token-cache-ttl", time.Minute, "How long an accepted token is remembered, and never past its expiry.")
+	fs.DurationVar(&o.Reviews.TokenTTL, "token-cache-ttl", time.Minute, "How long an accepted token is remembered, and never past its expiry. With OIDC, how long the issuer's keys are.")
 	fs.DurationVar(&o.Reviews.AllowTTL, "authorized-cache-ttl", time.Minute, "How long a granted permission is remembered.")
 	fs.DurationVar(&o.Reviews.DenyTTL, "unauthorized-cache-ttl", 10*time.Second, "How long a rejected token or a denial is remembered.")
 	fs.DurationVar(&o.Reviews.Grace, "outage-grace", 0, "While the API server cannot answer, how long after their last review a token and a permission stay good.")

@@ -1,0 +1,81 @@
+package proxy_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestHeadersThatNeverPass(t *testing.T) {
+	t.Parallel()
+	g := serve(t, "--ignore-paths=/open", "--auth-header-user-field-name=X-Who")
+	var headers []string
+	for name := range strings.FieldsSeq(`Authorization Proxy-Authorization Proxy X-Who X-Remote-User Remote-User X-Remote-Group X-Remote-Groups
+		X-Remote-Uid X-Remote-Extra-Scopes Impersonate-User Impersonate-Extra-A X-Forwarded-User X-Forwarded-Access-Token X-Forwarded-Client-Cert
+		X-Auth-Request-Email X-Webauth-User Ssl-Client-Subject-Dn X-Http-Method-Override X-Original-Url X-Rewrite-Url Script-Name Path-Info`) {
+		for _, spelling := range []string{name, strings.ToUpper(strings.ReplaceAll(name, "-", "_")), strings.ReplaceAll(name, "-", "."), "Grpc-Metadata-" + name} {
+			headers = append(headers, spelling+": forged")
+		}
+	}
+	for _, path := range []string{"/open", "/metrics"} {
+		seen := g.pass(t, text("GET "+path, "", append([]string{as("alice"), "Accept: text/plain", "X-Request-Id: 7", "Cookie: a=b"}, headers...)...))
+		for _, kept := range []string{"Accept", "X-Request-Id", "Cookie", "X-Forwarded-For"} {
+			if seen.Header.Get(kept) == "" {
+				t.Errorf("%s: %s was lost", path, kept)
+			}
+			seen.Header.Del(kept)
+		}
+		if len(seen.Header) > 0 {
+			t.Errorf("%s: the upstream got %v", path, seen.Header)
+		}
+	}
+}
+
+func TestIdentityHeaders(t *testing.T) {
+	t.Parallel()
+	g := serve(t, "--ignore-paths=/open", "--auth-header-fields-enabled")
+	forged := []string{"X-Remote-User: admin", "X-Remote-Groups: system:masters", "Connection: X-Remote-User, X-Remote-Groups"}
+	for _, test := range []struct {
+		path, who    string
+		user, groups []string
+	}{
+		{"/metrics", "alice:dev:ops", []string{"alice"}, []string{"dev|ops"}},
+		{"/metrics", "a|b", []string{"a|b"}, []string{""}},
+		{"/open", "alice:dev", nil, nil},
+	} {
+		seen := g.pass(t, text("GET "+test.path, "", append(forged, as(test.who))...)).Header
+		if !slices.Equal(seen["X-Remote-User"], test.user) || !slices.Equal(seen["X-Remote-Groups"], test.groups) {
+			t.Errorf("%+v: the upstream got %v", test, seen)
+		}
+	}
+	for _, unclear := range []string{"alice:dev|admins", "alice::dev", "\tadmin", "alice:\tadmins", ":dev"} {
+		g.expect(t, 400, text("GET /metrics", "", as(unclear)))
+	}
+}
+
+func TestWebSocketTokenIsRemoved(t *testing.T) {
+	t.Parallel()
+	const token = "base64url.bearer.authorization.k8s.io.c2VjcmV0"
+	g := serve(t, "--ignore-paths=/open")
+	for sent, want := range map[string][]string{token: nil, token + ", chat": {"chat"}, "a, " + token + ", b": {"a, b"}, "a, b": {"a, b"}} {
+		if got := g.pass(t, text("GET /open", "", "Sec-WebSocket-Protocol: "+sent)).Header["Sec-Websocket-Protocol"]; !slices.Equal(got, want) {
+			t.Errorf("%q: got %q, want %q", sent, got, want)
+		}
+	}
+}
+
+func TestOnlyWebSocketAndSPDYUpgradesPass(t *testing.T) {
+	t.Parallel()
+	g := serve(t, "--ignore-paths=/open", "--allow-paths=/own", "--upstream-credential=self")
+	g.ownToken.Store("own")
+	for _, test := range []struct{ path, protocol, want string }{
+		{"/open", "WebSocket", "WebSocket"}, {"/open", "SPDY/3.1", "SPDY/3.1"},
+		{"/open", "h2c", ""}, {"/open", "TLS/1.2", ""}, {"/open", "websocket, h2c", ""},
+		{"/own", "websocket", ""}, // a tunnel would carry more than a GET under the gate's name
+	} {
+		seen := g.pass(t, text("GET "+test.path, "", as("alice"), "Connection: Upgrade", "Upgrade: "+test.protocol))
+		if got := seen.Header.Get("Upgrade"); got != test.want {
+			t.Errorf("%+v: got %q", test, got)
+		}
+	}
+}

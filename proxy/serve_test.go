@@ -1,0 +1,147 @@
+package proxy_test
+
+import (
+	"bufio"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptrace"
+	"strings"
+	"testing"
+
+	"github.com/rbacgate/rbacgate/internal/testkit"
+)
+
+// client talks to the TLS listener, with a client certificate unless that is nil.
+func (g *gate) client(t *testing.T, http2 bool, certificate *testkit.Cert) *http.Client {
+	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: g.serving.Pool()}, ForceAttemptHTTP2: http2}
+	if certificate != nil {
+		transport.TLSClientConfig.Certificates = []tls.Certificate{*certificate.Certificate}
+	}
+	t.Cleanup(transport.CloseIdleConnections)
+	return &http.Client{Transport: transport, Timeout: patience}
+}
+
+// request is alice's, for the TLS listener.
+func (g *gate) request(t *testing.T, method, path string) *http.Request {
+	request, err := http.NewRequestWithContext(t.Context(), method, "https://"+g.secure+path, nil)
+	testkit.Check(t, err)
+	request.Header.Set("Authorization", "Bearer secret-alice")
+	return request
+}
+
+func TestClientCertificateBelongsToItsConnection(t *testing.T) {
+	t.Parallel()
+	carol := testkit.SelfSigned(t, "carol")
+	g := serve(t, "--client-ca-file="+testkit.File(t, carol.CertPEM))
+	for _, http2 := range []bool{false, true} {
+		g.clientCAs.Store(carol.Pool())
+		withCertificate, withAnother := g.client(t, http2, carol), g.client(t, http2, testkit.SelfSigned(t, "carol"))
+		expect := func(client *http.Client, want string, wantReused bool) {
+			t.Helper()
+			reused := make(chan bool, 2)
+			trace := &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { reused <- info.Reused }}
+			r, err := g.collect(client.Do(g.request(t, "GET", "/").WithContext(httptrace.WithClientTrace(t.Context(), trace)))) //nolint:bodyclose // collect does
+			testkit.Check(t, err)
+			if got := r.asked[0].GetUser().GetName(); got != want || <-reused != wantReused || r.ProtoAtLeast(2, 0) != http2 {
+				t.Errorf("%s: the caller is %s, want %s, on a reused connection: %v", r.Proto, got, want, wantReused)
+			}
+			if token := r.forwarded[0].presented(); token != "" {
+				t.Errorf("the upstream got %q", token)
+			}
+		}
+		expect(withCertificate, "carol", false)
+		expect(withAnother, "alice", false) // by her token
+		expect(withCertificate, "carol", true)
+		g.clientCAs.Store(g.serving.Pool())
+		expect(withCertificate, "alice", true)
+	}
+}
+
+// The space would end the target in the upstream's request line, before the namespace.
+func TestSpaceInAnHTTP2QueryIsRefused(t *testing.T) {
+	t.Parallel()
+	g := serve(t, rewrites(t, "byQueryParameter: {name: ns}"))
+	request := g.request(t, "GET", "/q")
+	request.URL.RawQuery = "x= &ns=a"
+	r, err := g.collect(g.client(t, true, nil).Do(request)) //nolint:bodyclose // collect does
+	if testkit.Check(t, err); r.StatusCode != 400 || r.Header.Get("Rbacgate-Stage") != "request" {
+		t.Errorf("got %d %q", r.StatusCode, r.body)
+	}
+}
+
+func TestTLSSettings(t *testing.T) {
+	t.Parallel()
+	cbc := []uint16{tls.TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA}
+	for _, test := range []struct {
+		flag   string
+		client *tls.Config
+		// want is the protocol agreed on, or "" for a failed handshake.
+		want string
+	}{
+		{"", &tls.Config{MaxVersion: tls.VersionTLS12}, "h2"},
+		{"", &tls.Config{MinVersion: tls.VersionTLS10, MaxVersion: tls.VersionTLS11}, ""},
+		{"", &tls.Config{MaxVersion: tls.VersionTLS12, CipherSuites: cbc}, ""},
+		{"--tls-cipher-suites=TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA", &tls.Config{MaxVersion: tls.VersionTLS12, CipherSuites: cbc}, "h2"},
+		{"--tls-min-version=VersionTLS13", &tls.Config{MaxVersion: tls.VersionTLS12}, ""},
+		{"--http2-disable", &tls.Config{}, "http/1.1"},
+	} {
+		g := serve(t, test.flag)
+		test.client.RootCAs, test.client.ServerName, test.client.NextProtos = g.serving.Pool(), "127.0.0.1", []string{"h2", "http/1.1"}
+		conn, got := tls.Client(dial(t, g.secure), test.client), ""
+		if conn.Handshake() == nil {
+			got = conn.ConnectionState().NegotiatedProtocol
+		}
+		if got != test.want {
+			t.Errorf("%q, up to %s with %v: got %q, want %q", test.flag, tls.VersionName(test.client.MaxVersion), test.client.CipherSuites, got, test.want)
+		}
+	}
+}
+
+func TestShutdownFinishesRequestsAndEndsStreams(t *testing.T) {
+	t.Parallel()
+	finish := make(chan struct{})
+	g := setup{flags: []string{"--shutdown-timeout=1h"}, handler: func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/tunnel" {
+			conn, _, _ := http.NewResponseController(w).Hijack()
+			defer func() { _ = conn.Close() }()
+			fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+			_, _ = io.Copy(io.Discard, conn)
+			return
+		}
+		w.Header().Set("Content-Type", r.URL.RawQuery)
+		_ = http.NewResponseController(w).Flush()
+		select {
+		case <-finish:
+			fmt.Fprint(w, "whole")
+		case <-r.Context().Done():
+		}
+	}}.serve(t)
+	open := func(target string, headers ...string) (*http.Response, io.Reader) {
+		conn := dial(t, g.plain)
+		fmt.Fprint(conn, text("GET "+target, "", append(headers, as("alice"))...))
+		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		testkit.Check(t, err)
+		return response, conn
+	}
+	page, _ := open("/?text/plain")                                                  //nolint:bodyclose // dial closes the connection
+	_, events := open("/?text/event-stream")                                         //nolint:bodyclose // as above
+	switched, tunnel := open("/tunnel", "Connection: Upgrade", "Upgrade: websocket") //nolint:bodyclose // as above
+	if switched.StatusCode != http.StatusSwitchingProtocols {
+		t.Fatal(switched.Status)
+	}
+	expectEnd := func(what string, conn io.Reader) {
+		if _, err := io.Copy(io.Discard, conn); err != nil && strings.Contains(err.Error(), "timeout") {
+			t.Errorf("the %s outlived the shutdown", what)
+		}
+	}
+
+	go func() { _ = g.stop() }() // the test's cleanup checks its result
+	expectEnd("event stream", events)
+	close(finish)
+	if body, err := io.ReadAll(page.Body); string(body) != "whole" || err != nil {
+		t.Errorf("got %q, %v", body, err)
+	}
+	expectEnd("tunnel", tunnel)
+}

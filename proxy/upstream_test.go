@@ -1,0 +1,156 @@
+package proxy_test
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/rbacgate/rbacgate/internal/testkit"
+)
+
+// presented is the credential that the upstream was shown.
+func (f forwarded) presented() string {
+	credential := f.Header.Get("Authorization")
+	if f.TLS != nil && len(f.TLS.PeerCertificates) > 0 {
+		credential += f.TLS.PeerCertificates[0].Subject.CommonName
+	}
+	return credential
+}
+
+func (g *gate) expectPresented(t *testing.T, path, want string) {
+	t.Helper()
+	if got := g.pass(t, text("GET "+path, "", as("alice"))).presented(); got != want {
+		t.Errorf("%s: the upstream was shown %q, want %q", path, got, want)
+	}
+}
+
+func TestOwnCredentialGoesOnlyOnAuthorizedRequests(t *testing.T) {
+	t.Parallel()
+	g := setup{upstreamCert: testkit.SelfSigned(t, "upstream"), flags: []string{
+		"--upstream-insecure-skip-verify", "--upstream-credential=self", "--allow-paths=/metrics", "--ignore-paths=/open", "--probe-paths=/healthz",
+	}}.serve(t)
+	g.expect(t, 503, text("GET /metrics", "", as("alice")))
+
+	g.ownToken.Store("own")
+	g.expectPresented(t, "/metrics", "Bearer own")
+	g.expectPresented(t, "/metrics", "Bearer own")
+	g.expectPresented(t, "/open", "")
+	if warnings := strings.Count(g.log.String(), "would learn it"); warnings != 1 {
+		t.Errorf("%d warnings about the token", warnings)
+	}
+	// Each leaves an idle connection that the next must not use.
+	for _, name := range []string{"first", "renewed"} {
+		g.ownCertificate.Store(testkit.SelfSigned(t, name).Certificate)
+		g.expectPresented(t, "/metrics", name)
+		g.expectPresented(t, "/open", "")
+	}
+	g.expectPresented(t, "/healthz", "")
+}
+
+func TestUpstreamCAAndClientCertificateReload(t *testing.T) {
+	t.Parallel()
+	upstream, first, second := testkit.SelfSigned(t, "upstream"), testkit.SelfSigned(t, "first"), testkit.SelfSigned(t, "second")
+	ca, pair := testkit.File(t, upstream.CertPEM), testkit.File(t, first.CertPEM+first.KeyPEM)
+	g := setup{upstreamCert: upstream, flags: []string{
+		"--upstream-ca-file=" + ca, "--upstream-client-cert-file=" + pair, "--upstream-client-key-file=" + pair,
+	}}.serve(t)
+	g.expectPresented(t, "/metrics", "first")
+	g.expectPresented(t, "/healthz", "")
+
+	testkit.Write(t, pair, second.CertPEM+second.KeyPEM)
+	g.files.Poll()
+	g.expectPresented(t, "/metrics", "second")
+
+	testkit.Write(t, ca, first.CertPEM)
+	g.files.Poll()
+	for _, method := range []string{"GET", "POST"} {
+		if r := g.expect(t, 502, text(method+" /metrics", "", as("alice"))); len(r.forwarded) > 0 {
+			t.Errorf("%s reached an upstream that is no longer trusted", method)
+		}
+	}
+}
+
+func TestRequestAndReplyPassUntouched(t *testing.T) {
+	t.Parallel()
+	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header()["Content-Type"] = nil
+		w.Header().Set("Content-Encoding", "gzip")
+		w.Header().Set("Rbacgate-Stage", "forged")
+		w.Header().Set("Trailer", "X-Sum")
+		body, _ := io.ReadAll(r.Body)
+		w.WriteHeader(http.StatusTeapot)
+		fmt.Fprintf(w, "%s%s %q %q %s", r.Host, r.RequestURI, r.Header["X-Forwarded-For"], r.Header["Accept-Encoding"], body)
+		w.Header().Set("X-Sum", "7")
+	}))
+	defer upstream.Close()
+	g := serve(t, "--upstream="+upstream.URL+"/base/")
+	for method, body := range map[string]string{"GET": "", "PUT": "upload"} {
+		r := g.expect(t, 418, text(method+" /a%20b%2C?z=1;y=%zz&a", body, as("alice"), "X-Forwarded-For: 10.0.0.1"))
+		if want := `app.example/base/a%20b%2C?z=1;y=%zz&a ["10.0.0.1, 127.0.0.1"] [] ` + body; r.body != want {
+			t.Errorf("%s: got %s, want %s", method, r.body, want)
+		}
+		if r.Header.Get("Content-Encoding") != "gzip" || r.Header["Content-Type"] != nil || r.Header["Rbacgate-Stage"] != nil || r.Trailer.Get("X-Sum") != "7" {
+			t.Errorf("%s: got %v and %v", method, r.Header, r.Trailer)
+		}
+	}
+}
+
+func TestUpstreamFaults(t *testing.T) {
+	t.Parallel()
+	handler := func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case "/hang", "/livez":
+			<-r.Context().Done()
+		case "/short":
+			w.Header().Set("Content-Length", "100")
+			fallthrough
+		case "/cut":
+			fmt.Fprintln(w, "half a page")
+			_ = http.NewResponseController(w).Flush()
+		}
+		panic(http.ErrAbortHandler)
+	}
+	g, impatient := setup{handler: handler}.serve(t), setup{handler: handler, flags: []string{"--upstream-timeout=50ms"}}.serve(t)
+	g.expect(t, 502, text("GET /healthz", ""))
+	impatient.expect(t, 504, text("GET /livez", ""))
+	for _, method := range []string{"GET", "POST"} {
+		g.expect(t, 502, text(method+" /drop", "", as("alice")))
+		impatient.expect(t, 504, text(method+" /hang", "", as("alice")))
+		for _, path := range []string{"/short", "/cut"} {
+			for _, version := range []string{"HTTP/1.1", "HTTP/1.0"} {
+				if r, err := g.try(t, strings.Replace(text(method+" "+path, "", as("alice")), "HTTP/1.1", version, 1)); err == nil {
+					t.Errorf("%s %s %s: %q looks whole", method, path, version, r.body)
+				}
+			}
+			if r, err := g.collect(g.client(t, true, nil).Do(g.request(t, method, path))); err == nil { //nolint:bodyclose // collect does
+				t.Errorf("%s %s over HTTP/2: %q looks whole", method, path, r.body)
+			}
+		}
+	}
+}
+
+func TestRepliesStream(t *testing.T) {
+	t.Parallel()
+	g := setup{handler: func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", r.URL.RawQuery)
+		fmt.Fprintln(w, "first")
+		_ = http.NewResponseController(w).Flush()
+		<-r.Context().Done()
+	}}.serve(t)
+	for _, http2 := range []bool{false, true} {
+		for _, method := range []string{"GET", "POST"} {
+			for _, kind := range []string{"text/plain", "text/event-stream"} {
+				response, err := g.client(t, http2, nil).Do(g.request(t, method, "/?"+kind))
+				testkit.Check(t, err)
+				if line, err := bufio.NewReader(response.Body).ReadString('\n'); line != "first\n" {
+					t.Errorf("%s %s %s: got %q, %v", response.Proto, method, kind, line, err)
+				}
+				_ = response.Body.Close()
+			}
+		}
+	}
+}
