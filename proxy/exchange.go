@@ -43,7 +43,7 @@ func (g *gate) begin(w http.ResponseWriter, r *http.Request) *exchange {
 // end must be deferred: it also sees the panic with which a reply is aborted.
 func (x *exchange) end() {
 	aborted := recover()
-	x.reply.finish()
+	x.reply.finish(!x.conn.IsStranger() && x.request.Context().Err() == nil)
 	x.conn.EndRequest()
 	if aborted == nil {
 		x.gate.observer.record(x)

@@ -88,7 +88,11 @@ func (r *reply) unwatch() {
 
 // finish sends what is held, and bounds the last flush of HTTP/2, which happens
 // after the handler returns.
-func (r *reply) finish() {
+//
+// A deadline set on a closed stream keeps its whole connection in memory until
+// it passes. So there is none if the caller left, and none for a stranger, who
+// could time its resets, and whose connection package conns ends.
+func (r *reply) finish(needsDeadline bool) {
 	if r.held != nil {
 		_ = r.FlushError()
 		r.held.Release()
@@ -96,7 +100,9 @@ func (r *reply) finish() {
 	if r.stallTimeout == 0 {
 		return
 	}
-	r.resetStreamIn(r.stallTimeout)
+	if needsDeadline {
+		r.resetStreamIn(r.stallTimeout)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.finished = true

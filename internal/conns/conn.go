@@ -28,8 +28,10 @@ type Conn struct {
 	address netip.Addr
 	host    string
 	closed  chan struct{}
-	// firstRequest closes a connection that is too slow to make one.
-	firstRequest   *time.Timer
+	// expiry closes a stranger that is too slow to make its first request, or
+	// to take the replies to its HTTP/2 streams.
+	expiry         *time.Timer
+	requested      atomic.Bool
 	rank, requests atomic.Int32
 
 	// These are set before net/http sees the connection.
@@ -73,7 +75,8 @@ func (c *Conn) BeginRequest() {
 	if !c.IsStranger() {
 		return
 	}
-	if c.firstRequest.Stop() {
+	if !c.requested.Swap(true) {
+		c.expiry.Stop()
 		c.stepForward()
 	}
 	if !c.multiplexed {
@@ -81,16 +84,21 @@ func (c *Conn) BeginRequest() {
 	}
 }
 
-// EndRequest frees what an HTTP/1 request held. An HTTP/2 stream can outlast its
-// handler, so it stays charged; a stranger gets only one round of those.
+// EndRequest frees what a stranger's HTTP/1 request held. An HTTP/2 stream can
+// outlast its handler, so it stays charged; the caller must have sent GOAWAY,
+// and the connection is closed if that does not end it.
 func (c *Conn) EndRequest() {
 	c.requests.Add(-1)
-	if !c.IsStranger() || c.multiplexed {
+	if !c.IsStranger() {
 		return
 	}
 	c.table.mu.Lock()
 	defer c.table.mu.Unlock()
-	c.table.setMemory(c, min(c.memory, c.lasting))
+	if !c.multiplexed {
+		c.table.setMemory(c, min(c.memory, c.lasting))
+	} else if c.IsStranger() && c.table.all.has(c) {
+		c.expiry.Reset(FirstRequestTimeout)
+	}
 }
 
 // Admit records that a request was let through.
@@ -101,6 +109,7 @@ func (c *Conn) Admit(standing Standing) {
 	t := c.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	c.expiry.Stop()
 	t.setMemory(c, 0)
 	if standing == Authorized && t.all.has(c) {
 		t.release(c)

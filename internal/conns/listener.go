@@ -34,6 +34,10 @@ type listener struct {
 // They speak TLS unless config is nil. HTTP/2 is handed on decrypted, so the
 // server must accept it unencrypted; on TLS only ALPN selects it all the same.
 func (t *Table) Listen(tcp net.Listener, config *tls.Config) net.Listener {
+	if config != nil {
+		config = config.Clone()
+		config.VerifyPeerCertificate = checkCertificateCost
+	}
 	l := &listener{Listener: tcp, table: t, tls: config, ready: make(chan net.Conn), closed: make(chan struct{})}
 	go l.accept()
 	return l
@@ -109,7 +113,7 @@ func (l *listener) handshake(c *Conn) (net.Conn, error) {
 	}
 
 	secure := tls.Server(c, l.tls)
-	c.weight = handshakeByteCost
+	c.weight = certificateByteCost
 	if err := secure.Handshake(); err != nil {
 		return nil, err
 	}

@@ -1,14 +1,20 @@
 package conns
 
 import (
+	"bytes"
+	"crypto/x509"
+	"errors"
 	"net"
 	"time"
 )
 
-// What all strangers together may be charged.
 const (
+	// What all strangers together may be charged.
 	memoryPerConn = 20 << 10
 	minMemory     = 20 << 20
+	// ownMemory is what one can count on: enough for a request with a 12 KB token.
+	// It gets more only while less than a quarter of the whole is taken.
+	ownMemory = 96 << 10
 )
 
 // Estimates of what the standard library holds for what a caller sends. A
@@ -27,11 +33,8 @@ const (
 	// An HTTP/2 frame holds nothing for long. The charge ends endless ones.
 	frameCost = 1 << 10
 
-	// A parsed certificate is up to 16 times its size, except that a URI of two
-	// bytes is a url.URL. Until the handshake ends, every byte could be that.
+	// Until the handshake ends, any byte could be of a certificate, to be parsed.
 	certificateByteCost = 16
-	uriCost             = 160
-	handshakeByteCost   = uriCost / 2
 )
 
 // charge counts memory that a stranger makes the gate hold, and closes
@@ -43,6 +46,15 @@ func (c *Conn) charge(cost int) error {
 	t := c.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	// A large connection waits to be admitted, and displaces nobody. What a closed
+	// one held is freed only later, so large ones displacing each other pile up.
+	for t.all.has(c) && c.IsStranger() && c.memory+cost > ownMemory && t.memory+cost > t.maxMemory/4 {
+		if time.Now().After(c.protection()) {
+			t.drop(c, "memory")
+		} else {
+			t.pause(5 * retryInterval)
+		}
+	}
 	if t.all.has(c) && c.IsStranger() {
 		t.setMemory(c, c.memory+cost)
 	}
@@ -55,11 +67,24 @@ func (c *Conn) charge(cost int) error {
 	return nil
 }
 
+// checkCertificateCost refuses a client certificate that is packed with URIs,
+// the one part that can exceed certificateByteCost: two bytes make a url.URL.
+// Counting their tag wherever it occurs errs on the safe side.
+func checkCertificateCost(certificates [][]byte, _ [][]*x509.Certificate) error {
+	const uriTag = 0x86
+	for _, raw := range certificates {
+		if bytes.Count(raw, []byte{uriTag}) > 24+len(raw)/32 {
+			return errors.New("the client certificate has too many URIs")
+		}
+	}
+	return nil
+}
+
 // settleHandshake replaces the worst case that c was charged by what it sent.
 func (c *Conn) settleHandshake() {
 	cost := 0
 	for _, certificate := range c.tls.PeerCertificates {
-		cost += certificateByteCost*len(certificate.Raw) + uriCost*len(certificate.URIs)
+		cost += certificateByteCost * len(certificate.Raw)
 	}
 	c.table.mu.Lock()
 	defer c.table.mu.Unlock()

@@ -27,6 +27,9 @@ const (
 	stepGrace     = 500 * time.Millisecond
 	decisionGrace = 5 * time.Second
 
+	// scarcity is how long the table stays smaller after descriptors ran out.
+	scarcity = 10 * time.Second
+
 	retryInterval = 10 * time.Millisecond
 )
 
@@ -47,6 +50,9 @@ type Table struct {
 	sessions set // those not authorized that may use TLS and HTTP
 	sources  map[netip.Addr]*source
 	memory   int
+	// Until scarceUntil, connections that were never authorized go from scarceAt on.
+	scarceAt    int
+	scarceUntil time.Time
 }
 
 // source is what one address holds. Only conns counts authorized connections.
@@ -112,15 +118,18 @@ func (t *Table) CloseAll() {
 func (t *Table) add(tcp net.Conn) *Conn {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for len(t.all) >= t.maxConns {
+	for len(t.all) >= t.maxConns || len(t.all) >= t.scarceAt && time.Now().Before(t.scarceUntil) {
 		victim := t.all.first(leastDeserving)
+		if victim.standing() == Authorized && len(t.all) < t.maxConns {
+			break
+		}
 		if victim.standing() == Authorized && victim.isBusy() {
 			t.dropped.WithLabelValues("capacity").Inc()
 			return nil
 		}
 		// The kernel queues newcomers meanwhile. The grace shrinks with the
 		// address's share, so that no mix of addresses can slow accepting down.
-		grace := helloGrace * time.Duration(victim.source.unauthorized) / time.Duration(t.maxConns)
+		grace := helloGrace * time.Duration(victim.source.unauthorized) / time.Duration(len(t.all))
 		if wait := grace - time.Since(victim.accepted); wait > 0 {
 			t.pause(min(wait, retryInterval))
 		} else {
@@ -134,7 +143,7 @@ func (t *Table) add(tcp net.Conn) *Conn {
 		weight: byteCost, lasting: bufferCost, source: t.sources[address], accepted: time.Now(),
 	}
 	c.safeUntil = c.accepted.Add(helloGrace)
-	c.firstRequest = time.AfterFunc(FirstRequestTimeout, func() { c.drop("timeout") })
+	c.expiry = time.AfterFunc(FirstRequestTimeout, func() { c.drop("timeout") })
 	if c.source == nil {
 		c.source = &source{queue: make(turn, 1)}
 		t.sources[address] = c.source
@@ -193,10 +202,12 @@ func (t *Table) trySession(c *Conn, itsTurn bool) bool {
 }
 
 // shed closes one connection that was never authorized, when the process is out
-// of file descriptors.
+// of file descriptors. A flood would take that one at once, so it also keeps
+// some free for the upstream and the API server.
 func (t *Table) shed() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.scarceAt, t.scarceUntil = max(len(t.all)*3/4, 1), time.Now().Add(scarcity)
 	if victim := t.all.first(leastDeserving); victim != nil && victim.standing() != Authorized && time.Now().After(victim.protection()) {
 		t.drop(victim, "capacity")
 	} else {
@@ -230,7 +241,7 @@ func (t *Table) remove(c *Conn) {
 	}
 	delete(t.all, c)
 	t.open.Dec()
-	c.firstRequest.Stop()
+	c.expiry.Stop()
 	close(c.closed)
 	// Close waits for the goroutines in Read and Write to leave, which they do
 	// without taking t.mu.

@@ -163,6 +163,40 @@ func TestLargeTokenOutlivesSmallerStalledRequests(t *testing.T) {
 	})
 }
 
+func TestLargeConnectionWaitsToBeAdmitted(t *testing.T) {
+	for _, admitted := range []bool{true, false} {
+		inTable(t, 8, func(t *testing.T, table *Table) {
+			c, other := withSession(table, 1, Stranger), withSession(table, 1, Stranger)
+			c.BeginRequest()
+			if err := other.charge(minMemory/4 - ownMemory); err != nil {
+				t.Fatal(err)
+			}
+			if admitted {
+				time.AfterFunc(decisionGrace, func() { c.Admit(Authorized) })
+			}
+			if err := c.charge(ownMemory); (err == nil) != admitted || isClosed(other) {
+				t.Errorf("admitted %t: error %v; the other closed: %t", admitted, err, isClosed(other))
+			}
+		})
+	}
+}
+
+func TestRefusedHTTP2ConnectionCannotLinger(t *testing.T) {
+	inTable(t, 8, func(t *testing.T, table *Table) {
+		refused, admitted := withSession(table, 1, Stranger), withSession(table, 1, Stranger)
+		for _, c := range []*Conn{refused, admitted} {
+			c.multiplexed = true
+			c.BeginRequest()
+			c.EndRequest()
+		}
+		admitted.Admit(Authorized)
+		time.Sleep(FirstRequestTimeout + 1)
+		if !isClosed(refused) || isClosed(admitted) {
+			t.Errorf("closed: refused %t, admitted %t", isClosed(refused), isClosed(admitted))
+		}
+	})
+}
+
 func TestChargesEndWithTheRequestOrOnAdmission(t *testing.T) {
 	inTable(t, 8, func(t *testing.T, table *Table) {
 		c := withSession(table, 1, Stranger)
@@ -221,6 +255,29 @@ func TestBatchKeepsBytesInOrder(t *testing.T) {
 		c.Hold()
 		if _, err := c.Write([]byte("more")); err == nil {
 			t.Error("a failed batch went unreported")
+		}
+	})
+}
+
+func TestSheddingLeavesDescriptorsFree(t *testing.T) {
+	inTable(t, 1024, func(t *testing.T, table *Table) {
+		idle := withSession(table, 1, Authorized)
+		idle.EndRequest()
+		table.shed()
+		flood := func() int {
+			for range 99 {
+				connect(table, 2)
+			}
+			return len(table.all)
+		}
+		if open := flood(); open != 2 || isClosed(idle) {
+			t.Errorf("%d open; authorized one closed: %t", open, isClosed(idle))
+		}
+		time.Sleep(scarcity + time.Second)
+		flood()
+		table.shed()
+		if open := flood(); open != 75 {
+			t.Errorf("%d of 100 are open", open)
 		}
 	})
 }
