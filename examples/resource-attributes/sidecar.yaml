@@ -1,0 +1,16 @@
+spec:
+  template:
+    spec:
+      containers:
+      - name: rbacgate
+        args:
+        - --secure-listen-address=:8443
+        - --upstream=http://127.0.0.1:8080/
+        - --tls-cert-file=/etc/tls/tls.crt
+        - --tls-private-key-file=/etc/tls/tls.key
+        - --config-file=/etc/rbacgate/config.yaml
+        volumeMounts:
+        - {name: config, mountPath: /etc/rbacgate, readOnly: true}
+      volumes:
+      - name: config
+        configMap: {name: app-resource}
