@@ -1,0 +1,96 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/aymanbagabas/go-udiff"
+
+	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/testkit"
+)
+
+const updateCommand = "go test ./cmd/rbacgate -run TestFlagsPage -update"
+
+var update = flag.Bool("update", false, "write docs/flags.md")
+
+func readDoc(t *testing.T, name string) string {
+	t.Helper()
+	data, err := os.ReadFile("../../docs/" + name)
+	testkit.Check(t, err)
+	return string(data)
+}
+
+func help(t *testing.T, command ...string) string {
+	t.Helper()
+	var stdout strings.Builder
+	if err := run(t.Context(), append(command, "--help"), &stdout, io.Discard); !errors.Is(err, cli.ErrHelp) {
+		t.Fatalf("%s --help: %v", command, err)
+	}
+	return stdout.String()
+}
+
+// subcommands are those that the main help lists.
+func subcommands(mainHelp string) []string {
+	_, usage, _ := strings.Cut(mainHelp, "Usage:")
+	usage, _, _ = strings.Cut(usage, "\n\n")
+	var names []string
+	for _, match := range regexp.MustCompile(`\n  rbacgate ([a-z-]+(, [a-z-]+)*)`).FindAllStringSubmatch(usage, -1) {
+		names = append(names, strings.Split(match[1], ", ")...)
+	}
+	return names
+}
+
+func TestFlagsPage(t *testing.T) {
+	page := "# Flags\n\nEach command's `--help`. To regenerate this page, run `" + updateCommand + "`.\n"
+	section := func(command, text string) { page += fmt.Sprintf("\n## %s\n\n```text\n%s```\n", command, text) }
+	mainHelp := help(t)
+	section("rbacgate", mainHelp)
+	_, servingFlags, _ := strings.Cut(mainHelp, "\nListeners and routes:")
+	for _, name := range subcommands(mainHelp) {
+		text := help(t, name)
+		testkit.Contains(t, text, "Usage:\n  rbacgate "+name, "Example")
+		about, shared := strings.CutSuffix(text, "\nListeners and routes:"+servingFlags)
+		if section("rbacgate "+name, about); shared {
+			page += "\nIt takes the flags of [`rbacgate`](#rbacgate).\n"
+		}
+	}
+
+	if *update {
+		testkit.Check(t, os.WriteFile("../../docs/flags.md", []byte(page), 0o644))
+	}
+	if have := readDoc(t, "flags.md"); have != page {
+		t.Errorf("docs/flags.md is out of date; run: %s\n%s", updateCommand, udiff.Unified("docs/flags.md", "--help", have, page))
+	}
+}
+
+func TestConfigurationPageExamples(t *testing.T) {
+	page := readDoc(t, "configuration.md")
+	blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(page, -1)
+	sessions := regexp.MustCompile("(?s)```console\n\\$ rbacgate (validate (?:[^\n]*\\\\\n)*[^\n]*)\n(.*?)```").FindAllStringSubmatch(page, -1)
+	if len(blocks) != 1 || len(sessions) < 2 {
+		t.Fatalf("found %d files and %d commands", len(blocks), len(sessions))
+	}
+	file := testkit.File(t, blocks[0][1])
+	for _, session := range sessions {
+		args := strings.Fields(strings.NewReplacer("\\\n", "", "'", "", "gate.yaml", file).Replace(session[1]))
+		var stdout strings.Builder
+		testkit.Check(t, run(t.Context(), args, &stdout, io.Discard))
+		if stdout.String() != session[2] {
+			t.Errorf("rbacgate %s prints:\n%s", session[1], stdout.String())
+		}
+	}
+
+	flags := help(t)
+	for _, name := range regexp.MustCompile(`--[a-z][a-z0-9-]+`).FindAllString(page, -1) {
+		if !regexp.MustCompile(name + `[ [\n]`).MatchString(flags) {
+			t.Errorf("the page names %s, which is not a flag", name)
+		}
+	}
+}
