@@ -1,0 +1,139 @@
+package config_test
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/rbacgate/rbacgate/internal/testkit"
+)
+
+const ourFile = `apiVersion: rbacgate/v1
+kind: Config
+listeners:
+- name: app
+  address: ":8443"
+  upstream:
+    url: https://127.0.0.1:8080
+  routes:
+  - path: /metrics
+`
+
+func TestFileProblems(t *testing.T) {
+	const route, upstream = "  - path: /metrics\n", "    url: https://127.0.0.1:8080\n"
+	for _, test := range []struct{ old, new, want string }{
+		{ourFile, "", "the file is empty"},
+		{ourFile, "---\n# nothing\n", "has only comments"},
+		{ourFile, "- a", "not a mapping"},
+		{ourFile, "a: [", "yaml: "},
+		{route, route + "---\n" + ourFile, "a second document starts at line 10"},
+		{"apiVersion: rbacgate/v1\n", "", "apiVersion: not a version"},
+		{"rbacgate/v1", "rbacgate/v2", `:1: apiVersion="rbacgate/v2"`},
+		{"kind: Config", "kind: config", `:2: kind="config"`},
+		{"name: app", "name: App", `:4: listeners[0].name="App"`},
+		{`":8443"`, "8443", `:5: listeners[0].address="8443": not host:port`},
+		{`":8443"`, "[a]", "address: must be text"},
+		{"upstream:\n" + upstream, "upstream: http://a\n", "upstream=\"http://a\": must be a mapping"},
+		{upstream, upstream + "    h2c: maybe\n", `:8: listeners[0].upstream.h2c="maybe": must be true or false`},
+		{route, "", "has no route"},
+		{route, "  - /metrics\n", "must be a mapping"},
+		{route, route + "    acess: public\n", ":10: listeners[0].routes[0].acess: unknown key"},
+		{route, route + "    Access: public\n", "Access: unknown key"},
+		{route, route + "    \"a\\e[2J\": x\n", `a\x1b[2J: unknown key`},
+		{route, route + "    access: authorized\n    access: public\n", "is given again at line 11"},
+		{route, route + "    access: open\n", "unknown access"},
+		{route, route + route, "an earlier route has this path"},
+		{route, route + "    methods: []\n", "methods: is empty"},
+		{route, route + "    methods: GET\n", "must be a list"},
+		{route, route + "    methods: [get]\n", `methods[0]="get": unknown method`},
+		{route, route + "    resource:\n", "resource.resource: is missing"},
+		{route, route + "    resource: {resource: pods, name: '{{.Value}}'}\n", "no templates"},
+		{route, route + "    alwaysAllow:\n", "alwaysAllow: is empty"},
+		{route, route + "    alwaysAllow: {users: [a, ~]}\n", "has an empty name"},
+		{route, route + "    access: public\n    alwaysAllow: {users: [a]}\n", "a public route checks nobody"},
+		{route, route + "    access: probe\n    resource: {resource: pods}\n", "a probe route checks nobody"},
+		{route, route + "    access: probe\n    methods: [POST]\n", "a probe is one exact path"},
+		{route, "  - {path: /a/**, access: probe}\n", "a probe is one exact path"},
+		{route, "  - {access: public}\n", "does not start with a slash"},
+		{route, "  - &r {path: /a, <<: *r}\n", "not itself"},
+		{"/metrics", "/a/*", "only as a final /**"},
+		{"/metrics", "/a/../b", "dot segment"},
+		{"  routes:\n" + route, "    credential: self\n  routes:\n  - path: /**\n", "only for GET and HEAD on listed paths"},
+		{"  routes:\n" + route, "    credential: self\n  routes:\n" + route + "    methods: [PUT]\n", "only for GET and HEAD on listed paths"},
+		{route, "  - &r {path: /a, methods: [" + strings.Repeat("GET,", 400) + "]}\n" + strings.Repeat("  - *r\n", 400), "more than 100000 values"},
+	} {
+		expectOne(t, []string{"--config-file=" + testkit.File(t, strings.Replace(ourFile, test.old, test.new, 1))}, test.want)
+	}
+}
+
+func TestEveryProblemIsReportedAtOnce(t *testing.T) {
+	file := testkit.File(t, strings.NewReplacer("app", "App", "/metrics", "metrics", "https", "ftp").Replace(ourFile))
+	_, problems := testkit.Compile("--config-file="+file, "--max-connections=0", "--nonsense")
+	testkit.Contains(t, problems.Err().Error(), "5 problems", file+":4:", file+":7:", file+":9:", "--max-connections", "--nonsense")
+}
+
+func TestFileAsPeopleSaveIt(t *testing.T) {
+	want := printed(t, "--config-file="+testkit.File(t, ourFile))
+	for name, text := range map[string]string{
+		"Windows":    "\ufeff" + strings.ReplaceAll(ourFile, "\n", "\r\n"),
+		"UTF-16":     "\xff\xfe" + strings.Join(strings.Split(ourFile, ""), "\x00") + "\x00",
+		"separators": "---\n# Source: chart\n---\n" + strings.ReplaceAll(ourFile, "\n", " # note\n") + "---\n",
+		"merged":     strings.Replace(ourFile, "- path: /metrics", "- {<<: {path: /other, access: public}, path: /metrics, access: authorized}", 1),
+		"JSON": "{\n\t\"apiVersion\": \"rbacgate/v1\", \"kind\": \"Config\",\n\t\"listeners\": [" +
+			`{"name": "app", "address": ":8443", "upstream": {"url": "https://127.0.0.1:8080"}, "routes": [{"path": "/metrics"}]}]}`,
+	} {
+		if got := printed(t, "--config-file="+testkit.File(t, text)); got != want {
+			t.Errorf("%s:\ngot  %s\nwant %s", name, got, want)
+		}
+	}
+}
+
+func TestRelativePathsStartAtTheFile(t *testing.T) {
+	file := testkit.File(t, strings.Replace(ourFile, "  routes:", "    caFile: ca.crt\n  routes:", 1))
+	ca := filepath.Join(filepath.Dir(file), "ca.crt")
+	testkit.Write(t, ca, testkit.SelfSigned(t, "ca").CertPEM)
+	if got := testkit.MustCompile(t, "--config-file="+file).Table.Listeners[0].Upstream.CAFile; got != ca {
+		t.Errorf("got %s, want %s", got, ca)
+	}
+}
+
+func TestPeerFileProblems(t *testing.T) {
+	const byQuery, pods = "rewrites: {byQueryParameter: {name: ns}}, ", "resourceAttributes: {resource: pods, namespace: '{{ .Value }}'}"
+	for _, test := range [][2]string{
+		{"static: [{user: {nmae: alice}, path: /x}]", "authorization.static[0].user.nmae: unknown key"},
+		{"static: [{usr: {name: alice}, path: /x}]", "usr: unknown key"},
+		{"static: [{user: alice, path: /x}]", "must be a mapping"},
+		{"static: [{user: {name: a, NAME: b}, path: /x}]", "is given again"},
+		{"static: [{user: {groups: ['']}, path: /x}]", "has an empty name"},
+		{"static: [{user: {name: a}}]", "needs either a path or resourceRequest"},
+		{"static: [~]", "needs either a path or resourceRequest"},
+		{"static: [{path: /x}]", "warning: admits every authenticated caller"},
+		{"static: [{resourceRequest: true}]", "warning: never matches"},
+		{"resourceAtributes: {resource: pods}", "resourceAtributes: unknown key"},
+		{"resourceAttributes: {resource: pods, verb: get}", "warning: verb: unknown key, ignored"},
+		{"resourceAttributes: {namespace: web}", "warning: resource: is empty"},
+		{pods, "warning: is taken literally"},
+		{byQuery, "warning: has no effect"},
+		{byQuery + "resourceAttributes: {resource: pods}", "warning: one permission covers every value"},
+		{byQuery + "resourceAttributes: {resource: pods, name: {{ .Value }}}", "must be text"},
+		{byQuery + "resourceAttributes: {resource: '{{ .Other }}'}", "unsupported action"},
+		{"rewrites: {}, " + pods, "names no source"},
+		{"rewrites: {byHttpHeader: {name: Authorization}}, " + pods, "has its own use"},
+		{"rewrites: {byHttpHeader: {name: X_Remote_User}}, " + pods, "callers cannot set"},
+	} {
+		expectOne(t, listenerFlags("--config-file="+testkit.File(t, "authorization: {"+test[0]+"}")), test[1])
+	}
+	expectOne(t, listenerFlags("--config-file="+testkit.File(t, "authorization:\n")), "authorization: is missing or empty")
+	expectOne(t, listenerFlags("--config-file="+t.TempDir()), "is a directory")
+	expectOne(t, []string{"--config-file=" + testkit.File(t, "authorization: {}")}, "applies only to --upstream")
+}
+
+func TestPeerFileCoversEveryAuthorizedRoute(t *testing.T) {
+	file := testkit.File(t, `
+AUTHORIZATION:
+  Rewrites: {byHTTPHeader: {Name: X-Ns}}
+  resourceattributes: {Resource: pods, namespace: "team-{{ .Value }}", name: 010}
+`)
+	const needs = ` * authorized needs permission on resource "pods" named "010" in API group "" in the namespace "team-<value>", for each value of header "X-Ns"`
+	testkit.Contains(t, printed(t, listenerFlags("--config-file="+file, "--allow-paths=/a,/b")...), "/a"+needs, "/b"+needs)
+}

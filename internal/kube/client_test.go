@@ -1,0 +1,136 @@
+package kube_test
+
+import (
+	"crypto/tls"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+
+	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/testkit"
+)
+
+func connect(t *testing.T, handler http.HandlerFunc) (*kube.Client, *rest.Config) {
+	server := httptest.NewUnstartedServer(handler)
+	server.TLS, server.EnableHTTP2 = &tls.Config{ClientAuth: tls.RequestClientCert}, true
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	config := &rest.Config{Host: server.URL + "/prefix/", BearerToken: "token"}
+	config.CAData = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	client, err := kube.New(config)
+	testkit.Check(t, err)
+	t.Cleanup(client.Close)
+	return client, config
+}
+
+func TestRequests(t *testing.T) {
+	client, _ := connect(t, func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		_ = json.NewEncoder(w).Encode(fmt.Sprint(r.Method, " ", r.RequestURI, " ", r.Header["Authorization"], r.Header["Content-Type"], string(body)))
+	})
+	ctx, got := t.Context(), ""
+	for want, call := range map[string]func() error{
+		"GET /prefix/a%2Fb?limit=1 [Bearer token] []":                    func() error { return client.Get(ctx, "/a%2Fb?limit=1", &got) },
+		"POST /prefix/a [Bearer token] [application/json]1":              func() error { return client.Create(ctx, "/a", 1, &got) },
+		"PUT /prefix/a [Bearer token] [application/json]2":               func() error { return client.Update(ctx, "/a", 2, &got) },
+		"PATCH /prefix/a [Bearer token] [application/merge-patch+json]3": func() error { return client.MergePatch(ctx, "/a", 3, &got) },
+	} {
+		if err := call(); err != nil || got != want {
+			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
+	}
+}
+
+// Package review tells an outage from a refusal by these types and codes.
+func TestErrors(t *testing.T) {
+	for _, test := range []struct {
+		status     int
+		body, want string
+	}{
+		{403, `{"kind": "Status", "code": 403, "message": "no role"}`, "status 403: no role"},
+		{403, `{"kind": "Status", "code": 500}`, "status 403"},
+		{429, "slow down", "status 429"},
+		{502, "<html>", "status 502"},
+		{307, "", "status 307"},
+		{200, "<html>", "unreadable"},
+		{200, "cut", "no reply"},
+	} {
+		var requests atomic.Int32
+		client, _ := connect(t, func(w http.ResponseWriter, _ *http.Request) {
+			requests.Add(1)
+			w.Header().Set("Location", "/elsewhere")
+			w.Header().Set("Retry-After", "0")
+			w.WriteHeader(test.status)
+			fmt.Fprint(w, test.body)
+			if test.body == "cut" {
+				_ = http.NewResponseController(w).Flush()
+				panic(http.ErrAbortHandler)
+			}
+		})
+		err, got := client.Create(t.Context(), "/a", 1, &struct{}{}), "unreadable"
+		if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
+			got = fmt.Sprintf("status %d: %v", status.ErrStatus.Code, err)
+		} else if _, ok := errors.AsType[*url.Error](err); ok {
+			got = "no reply"
+		}
+		if err == nil || !strings.HasPrefix(got, test.want) || requests.Load() != 1 {
+			t.Errorf("%+v: got %s (%v) after %d requests", test, got, err, requests.Load())
+		}
+	}
+}
+
+func TestUseChangesTheCredentialAndLetsStreamsFinish(t *testing.T) {
+	finish := make(chan struct{})
+	client, config := connect(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.RawQuery == "watch" {
+			_ = http.NewResponseController(w).Flush()
+			select {
+			case <-finish:
+			case <-r.Context().Done():
+			}
+		}
+		shown := r.Header.Get("Authorization")
+		if len(r.TLS.PeerCertificates) > 0 {
+			shown += r.TLS.PeerCertificates[0].Subject.CommonName
+		}
+		fmt.Fprintf(w, "%q", shown)
+	})
+	expectShown := func(want string) {
+		t.Helper()
+		var got string
+		if err := client.Get(t.Context(), "/", &got); err != nil || got != want {
+			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
+	}
+	stream, err := client.Stream(t.Context(), "/?watch")
+	testkit.Check(t, err)
+	defer func() { _ = stream.Close() }()
+
+	for _, name := range []string{"first", "renewed"} {
+		cert := testkit.SelfSigned(t, name)
+		config.BearerToken, config.CertData, config.KeyData = "", []byte(cert.CertPEM), []byte(cert.KeyPEM)
+		testkit.Check(t, client.Use(config))
+		expectShown(name)
+	}
+	config.KeyData = []byte("junk")
+	if client.Use(config) == nil {
+		t.Error("a bad key was accepted")
+	}
+	expectShown("renewed")
+
+	close(finish)
+	if got, err := io.ReadAll(stream); err != nil || string(got) != `"Bearer token"` {
+		t.Errorf("the stream gave %s, %v", got, err)
+	}
+}

@@ -1,0 +1,92 @@
+package logging_test
+
+import (
+	"io"
+	"log/slog"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+	"unicode/utf8"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/testutil"
+	"k8s.io/klog/v2"
+
+	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/logging"
+	"github.com/rbacgate/rbacgate/internal/testkit"
+)
+
+func parse(args string) (*logging.Options, error) {
+	var options logging.Options
+	var problems cli.Problems
+	flags := cli.NewFlags("tool", "")
+	options.AddFlags(flags)
+	logging.AddIgnoredFlags(flags)
+	_, _ = flags.Parse(strings.Fields(args), 0, io.Discard, &problems)
+	options.Validate(&problems)
+	return &options, problems.Err()
+}
+
+func TestFormatsAndVerbosity(t *testing.T) {
+	t.Cleanup(klog.ClearLogger)
+	for args, want := range map[string]struct {
+		record string
+		debug  bool
+	}{
+		"":                            {`user="a\nlevel=ERROR"`, false},
+		"-v=3 --logtostderr=true":     {`user="a\nlevel=ERROR"`, false},
+		"--v 4 --log_dir=/var/log":    {`user="a\nlevel=ERROR"`, true},
+		"--log-format=json --v=10000": {`"user":"a\nlevel=ERROR"`, true},
+	} {
+		options, err := parse(args)
+		testkit.Check(t, err)
+		var text testkit.Log
+		log := options.New(&text)
+		log.Info("refused", logging.Text("user", "a\nlevel=ERROR"))
+		log.Debug("routine")
+		klog.Info("from a library")
+		klog.V(1).Info("a request body")
+		klog.Background().V(1).Info("a request body")
+
+		got := text.String()
+		testkit.Contains(t, got, want.record, "from a library")
+		if strings.Contains(got, "routine") != want.debug || strings.Contains(got, "request body") {
+			t.Errorf("%q logs:\n%s", args, got)
+		}
+	}
+	if _, err := parse("--log-format=xml"); err == nil {
+		t.Error("xml was accepted")
+	}
+}
+
+func TestLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var text testkit.Log
+		dropped, made := prometheus.NewCounter(prometheus.CounterOpts{Name: "dropped"}), 0
+		limit := logging.NewLimit(slog.New(slog.NewTextHandler(&text, nil)), dropped)
+		flood := func(level slog.Level, wantRecords int, wantDropped float64) {
+			t.Helper()
+			for range 100 {
+				limit.Log(level, "refused", func() []slog.Attr { made++; return nil })
+			}
+			if records := strings.Count(text.String(), "\n"); records != wantRecords || made != records || testutil.ToFloat64(dropped) != wantDropped {
+				t.Errorf("%d records, %d made, %v dropped", records, made, testutil.ToFloat64(dropped))
+			}
+		}
+		flood(slog.LevelDebug, 0, 0)
+		flood(slog.LevelInfo, 30, 70)
+		time.Sleep(time.Second)
+		flood(slog.LevelInfo, 32, 168)
+		if got := text.String(); strings.Count(got, "suppressed=") != 1 || !strings.Contains(got, "suppressed=70\n") {
+			t.Errorf("got:\n%s", got)
+		}
+	})
+}
+
+func TestTextIsCutBetweenCharacters(t *testing.T) {
+	if got := logging.Text("path", strings.Repeat("日", 1000)).Value.String(); len(got) > 515 || !utf8.ValidString(got) || !strings.HasSuffix(got, "日...") {
+		t.Errorf("got %d bytes: %q", len(got), got)
+	}
+}
