@@ -95,3 +95,11 @@ func (n *Node) readHostFile(path string) []byte {
 	n.check(err)
 	return data
 }
+
+// BreakGateImage makes GateImage a program that exits at once, for each
+// container that starts until repair is called.
+func (n *Node) BreakGateImage() (repair func()) {
+	n.t.Helper()
+	n.load(GateImage, "broken", tools.Must(n.t, "etcd"), "65532:65532") // it knows none of the gate's flags
+	return func() { n.load(GateImage, "rbacgate", gate.Binary(n.t), "65532:65532") }
+}

@@ -38,7 +38,7 @@ const (
 
 	// Patience is how long a node is given for anything. A single node can take
 	// minutes to get over a restart of etcd.
-	Patience = 8 * time.Minute
+	Patience = 4 * time.Minute
 )
 
 //go:embed init.sh
@@ -134,20 +134,31 @@ func (n *Node) connect() {
 // Services, work only when the first address is IPv4.
 func (n *Node) Init(patches string) {
 	n.t.Helper()
-	services := "10.96.0.0/12"
-	if n.Addresses[0] == IPv6 {
-		services = "fd00:96::/112"
-	}
-	values := map[string]string{
-		"NAME": Name, "ADDRESS": n.Addresses[0], "SERVICES": services, "PATCHES": patches,
-		"VERSION": "v" + tools.KubernetesVersion, "REPOSITORY": repository, "ETCD_TAG": etcdTag,
-	}
-	n.Write("/run/kubeadm.yaml", os.Expand(kubeadmConfig, func(key string) string { return values[key] }))
+	n.Write("/run/kubeadm.yaml", n.KubeadmConfig(patches))
 	// A Service's address needs some route, for kube-proxy's rules to see its packets.
-	n.Run("ip", "route", "add", services, "dev", "eth0")
+	n.Run("ip", "route", "add", n.services(), "dev", "eth0")
 	n.Run("kubeadm", "init", "--config=/run/kubeadm.yaml")
 	n.Write("/run/start-kube-proxy", "")
 	n.Await("kubectl", "wait", "--for=condition=Ready", "node/"+Name)
+	n.Await("curl", "--fail", "http://127.0.0.1:10249/healthz")
+	// The controller manager exits if the API server is slow to start. Once it has made this, it stays.
+	n.Await("kubectl", "get", "serviceaccount", "default")
+}
+
+// KubeadmConfig returns the configuration that Init uses.
+func (n *Node) KubeadmConfig(patches string) string {
+	values := map[string]string{
+		"NAME": Name, "ADDRESS": n.Addresses[0], "SERVICES": n.services(), "PATCHES": patches,
+		"VERSION": "v" + tools.KubernetesVersion, "REPOSITORY": repository, "ETCD_TAG": etcdTag,
+	}
+	return os.Expand(kubeadmConfig, func(key string) string { return values[key] })
+}
+
+func (n *Node) services() string {
+	if n.Addresses[0] == IPv6 {
+		return "fd00:96::/112"
+	}
+	return "10.96.0.0/12"
 }
 
 // Peer is the prefix that runs a command on the second host. That host has

@@ -1,0 +1,234 @@
+// Package kubeadm_test installs the gate on real kubeadm nodes, in each way that
+// the docs describe. Every test has a node of its own and tells one story on it.
+package kubeadm_test
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rbacgate/rbacgate/test/internal/chart"
+	"github.com/rbacgate/rbacgate/test/internal/node"
+	"github.com/rbacgate/rbacgate/test/internal/pki"
+	"github.com/rbacgate/rbacgate/test/internal/prom"
+)
+
+const (
+	scheduler         = "kube-scheduler"
+	controllerManager = "kube-controller-manager"
+	etcd              = "etcd"
+	apiServer         = "kube-apiserver"
+	kubeProxy         = "kube-proxy"
+
+	image   = "--image=" + node.GateImage
+	scraper = "default/prometheus"
+)
+
+// target is a component's port, and a metric that only it has.
+type target struct{ port, metric string }
+
+func targets() map[string]target {
+	return map[string]target{
+		scheduler:         {"10259", "scheduler_pending_pods"},
+		controllerManager: {"10257", "node_collector_zone_size"},
+		etcd:              {"2381", "etcd_server_has_leader"},
+		kubeProxy:         {"10249", "kubeproxy_sync_proxy_rules_last_timestamp_seconds"},
+	}
+}
+
+func manifestPath(component string) string { return "/etc/kubernetes/manifests/" + component + ".yaml" }
+
+// cluster is a node, with what a scraper on the second host has been given.
+type cluster struct {
+	*node.Node
+	t                 *testing.T
+	caFile, tokenFile string
+	prometheus        *prom.Prometheus
+}
+
+// newCluster sets the node up with kubeadm, and Prometheus to scrape the
+// components on each of its addresses.
+func newCluster(t *testing.T, n *node.Node, patches string, components ...string) *cluster {
+	n.Init(patches)
+	n.Await("kubectl", "create", "serviceaccount", "prometheus")
+	n.Run("kubectl", "create", "clusterrolebinding", "prometheus", "--clusterrole=rbacgate-metrics-reader", "--serviceaccount=default:prometheus")
+	c := &cluster{
+		Node: n, t: t,
+		caFile:    pki.TempFile(t, "ca.crt", n.Read(node.CAFile)),
+		tokenFile: pki.TempFile(t, "token", n.Run("kubectl", "create", "token", "prometheus", "--duration=2h")),
+	}
+	config := "global: {scrape_interval: 5s}\nscrape_configs:\n" + c.job("etcd-gate", etcd, "/metrics/rbacgate")
+	for _, component := range components {
+		config += c.job(component, component, "/metrics")
+	}
+	c.prometheus = prom.Start(t, config, n.Peer()...)
+	return c
+}
+
+func (c *cluster) job(name, component, path string) string {
+	var addresses []string
+	for _, address := range c.Addresses {
+		addresses = append(addresses, fmt.Sprintf("%q", net.JoinHostPort(address, targets()[component].port)))
+	}
+	return fmt.Sprintf(`- job_name: %s
+  scheme: https
+  metrics_path: %s
+  tls_config: {ca_file: %q}
+  authorization: {credentials_file: %q}
+  static_configs: [{targets: [%s]}]
+`, name, path, c.caFile, c.tokenFile, strings.Join(addresses, ", "))
+}
+
+// step runs one part of the story, and ends the story if it fails.
+func (c *cluster) step(name string, part func(*cluster)) {
+	c.t.Helper()
+	passed := c.t.Run(name, func(t *testing.T) {
+		own := *c
+		own.t, own.Node = t, c.T(t)
+		part(&own)
+	})
+	if !passed {
+		c.t.FailNow()
+	}
+}
+
+// apply applies a file of deploy/, as shipped.
+func (c *cluster) apply(name string) {
+	c.t.Helper()
+	c.Write("/run/"+name, readFile(c.t, chart.Path(c.t, name)))
+	c.Run("kubectl", "apply", "--filename=/run/"+name)
+}
+
+func (c *cluster) awaitQuery(query string) {
+	c.t.Helper()
+	c.Eventually(func() error {
+		if result, err := c.prometheus.Query(query); err != nil || len(result) > 0 {
+			return err
+		}
+		targets, err := c.prometheus.Targets()
+		return errors.Join(fmt.Errorf("%s has no result; targets: %+v", query, targets), err)
+	})
+}
+
+// awaitScrapes waits until Prometheus gets each component's own metrics, on
+// every address, from a scrape that starts after this call.
+func (c *cluster) awaitScrapes(components ...string) {
+	c.t.Helper()
+	now := float64(time.Now().UnixMilli()) / 1000
+	for _, component := range components {
+		c.awaitQuery(fmt.Sprintf(`count(up{job=%[1]q} == 1 and on(instance) timestamp(%[2]s{job=%[1]q}) > %[3]f) == %[4]d`,
+			component, targets()[component].metric, now, len(c.Addresses)))
+	}
+}
+
+func (c *cluster) url(port, path string) string {
+	return "https://" + net.JoinHostPort(c.Addresses[0], port) + path
+}
+
+// awaitStatus waits until curl, on the second host, gets that status.
+func (c *cluster) awaitStatus(want string, args ...string) {
+	c.t.Helper()
+	c.Eventually(func() error {
+		got, err := c.TryOnPeer(append([]string{
+			"curl", "--silent", "--show-error", "--max-time", "20", "--cacert", c.caFile, "--output", "/dev/null", "--write-out", "%{http_code}",
+		}, args...)...)
+		if got != want {
+			return errors.Join(fmt.Errorf("%q gave status %s, not %s", args, got, want), err)
+		}
+		return nil
+	})
+}
+
+// undisturbed returns a function that fails the test if any of the components
+// has stopped or restarted since this call.
+func (c *cluster) undisturbed(components ...string) (check func()) {
+	c.t.Helper()
+	pids := func() map[string]string {
+		found := map[string]string{}
+		for _, component := range components {
+			found[component] = c.PID(component)
+		}
+		return found
+	}
+	before := pids()
+	if slices.Contains(slices.Collect(maps.Values(before)), "") {
+		c.t.Fatalf("not all are running: %v", before)
+	}
+	return func() {
+		c.t.Helper()
+		if after := pids(); !maps.Equal(before, after) {
+			c.t.Fatalf("the processes were %v, and are now %v", before, after)
+		}
+	}
+}
+
+// edit changes a manifest by hand, and waits for the component to run with it.
+func (c *cluster) edit(component, old, replacement string) {
+	c.t.Helper()
+	manifest, pid := c.Read(manifestPath(component)), c.PID(component)
+	wantText(c.t, manifest, old)
+	c.Write(manifestPath(component), strings.Replace(manifest, old, replacement, 1))
+	c.awaitRestart(component, pid)
+}
+
+func (c *cluster) awaitRestart(component, oldPID string) {
+	c.t.Helper()
+	c.Eventually(func() error {
+		if pid := c.PID(component); pid == "" || pid == oldPID {
+			return fmt.Errorf("%s has not restarted", component)
+		}
+		return nil
+	})
+}
+
+// etcdOutlivesTheAPIServer stops the API server for longer than any review is cached.
+func etcdOutlivesTheAPIServer(c *cluster) {
+	c.awaitScrapes(etcd)
+	stranger := strings.TrimSpace(c.Run("kubectl", "create", "token", "prometheus"))
+	c.Run("mv", manifestPath(apiServer), "/run/stopped.yaml")
+	c.Eventually(func() error {
+		if c.PID(apiServer) != "" {
+			return errors.New("the API server still runs")
+		}
+		return nil
+	})
+	for _, kind := range []string{"token", "access"} {
+		c.awaitQuery(fmt.Sprintf(`rbacgate_cache_lookups_total{job="etcd-gate", kind=%q, result="grace"} > 0`, kind))
+	}
+	c.awaitScrapes(etcd)
+	c.awaitStatus("503", "--header", "Authorization: Bearer "+stranger, c.url("2381", "/metrics"))
+
+	c.Run("mv", "/run/stopped.yaml", manifestPath(apiServer))
+	c.awaitStatus("200", "--header", "Authorization: Bearer "+stranger, c.url("2381", "/metrics"))
+}
+
+func readFile(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(data)
+}
+
+func wantText(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Fatalf("no %q in:\n%s", part, text)
+		}
+	}
+}
+
+func wantSame(t *testing.T, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("got:\n%s\nwant:\n%s", got, want)
+	}
+}
