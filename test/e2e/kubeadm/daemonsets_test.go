@@ -79,8 +79,8 @@ func (c *cluster) awaitCheckSuccess(gates int) {
 	c.t.Helper()
 	c.Eventually(func() error {
 		report, err := c.check("--service-account=" + scraper)
-		if passed := regexp.MustCompile(`(?m)^  ok +upstream `).FindAllString(report, -1); err == nil && len(passed) != gates {
-			err = fmt.Errorf("not %d gates in:\n%s", gates, report)
+		if passed := regexp.MustCompile(`(?m)^  ok +upstream `).FindAllString(report, -1); err == nil && len(passed) != gates*len(c.Addresses) {
+			err = fmt.Errorf("not %d gates on each address in:\n%s", gates, report)
 		}
 		return err
 	})
