@@ -17,6 +17,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -196,7 +197,7 @@ func (n *fakeNode) running(port uint16) (component, pod, bool) {
 func (n *fakeNode) listeners(port uint16) ([]socket, error) {
 	_, p, ok := n.running(port)
 	if !ok {
-		return n.foreign, nil
+		return slices.Clone(n.foreign), nil
 	}
 	hash := fnv.New64()
 	_, _ = fmt.Fprint(hash, p.whole)

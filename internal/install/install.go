@@ -106,7 +106,7 @@ func (r *run) saveWayBack(s step) error {
 
 // bringUp puts the new manifest on trial, and takes it back if it fails.
 func (r *run) bringUp(ctx context.Context, s step) error {
-	old, err := r.ports.listeners(s.listen.Port())
+	old, err := r.componentSockets(s.listen)
 	if err != nil {
 		return err
 	}
@@ -142,7 +142,7 @@ func (r *run) rollBack(ctx context.Context, s step, old []socket) error {
 	if err != nil {
 		return err
 	}
-	failed, err := r.ports.listeners(s.listen.Port())
+	failed, err := r.componentSockets(s.listen)
 	if err != nil {
 		return err
 	}

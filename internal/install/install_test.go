@@ -4,6 +4,7 @@ import (
 	"context"
 	"io/fs"
 	"maps"
+	"net/netip"
 	"os"
 	"os/exec"
 	"slices"
@@ -112,6 +113,15 @@ func TestTheOldSidecarDoesNotPassForTheNew(t *testing.T) {
 	wantText(t, out, "the kubelet has not restarted kube-scheduler", "its manifest was rolled back")
 	wantSame(t, n.manifest("kube-scheduler"), manifest)
 	wantSame(t, n.pulled, []string{"example.test/rbacgate:2"})
+}
+
+func TestAListenerOnAnotherAddressIsNotWaitedFor(t *testing.T) {
+	n := newFakeNode(t)
+	before := n.files()
+	n.foreign = []socket{{netip.MustParseAddr("10.99.0.100"), 1}}
+	n.run(installArgs()...)
+	n.run("uninstall")
+	n.wantFiles(before)
 }
 
 func TestRollbackKeepsWhatChangedMeanwhile(t *testing.T) {

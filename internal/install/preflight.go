@@ -58,6 +58,9 @@ func (r *run) plan(ctx context.Context, components []component) ([]step, error) 
 			r.checkIsRunning(ctx, s, &problems)
 		}
 	}
+	if ctx.Err() != nil {
+		return nil, errors.New("interrupted before any change")
+	}
 	return steps, problems.Err()
 }
 
@@ -153,8 +156,8 @@ func (r *run) checkAPIServer(p pod) (fix string, err error) {
 // answer in the sidecar's place and pass for it.
 func (r *run) checkPortIsFree(s step, problems *cli.Problems) {
 	p, _ := decodePod(s.before, s.component)
-	if p.sidecar() != nil || r.disk.exists(backupPath(s.component)) {
-		return // it may be our own
+	if p.sidecar() != nil {
+		return // it is our own
 	}
 	port := s.gatePort(s.listenPort)
 	sockets, err := r.ports.listeners(uint16(port))

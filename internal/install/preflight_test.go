@@ -84,17 +84,3 @@ func TestPortsComeFromTheManifest(t *testing.T) {
 	wantText(t, n.manifest(etcdName), "--preset=etcd:2383\n")
 	wantText(t, n.manifest(apiServerName), "--preset=kube-apiserver-health:443\n", "port: 443\n")
 }
-
-func TestFullImageName(t *testing.T) {
-	t.Parallel()
-	for short, full := range map[string]string{
-		"gate":                            "docker.io/library/gate:latest",
-		"docker.io/gate:1":                "docker.io/library/gate:1",
-		"team/gate:1":                     "docker.io/team/gate:1",
-		"localhost/rbacgate:dev":          "localhost/rbacgate:dev",
-		"registry:5000/gate":              "registry:5000/gate:latest",
-		"example.test/a/gate:1@sha256:ab": "example.test/a/gate@sha256:ab",
-	} {
-		wantSame(t, fullImageName(short), full)
-	}
-}

@@ -73,7 +73,7 @@ func (r *run) uninstall(ctx context.Context, c component) error {
 
 func (r *run) restartWithout(ctx context.Context, c component, p pod, plain []byte) error {
 	listen, errListen := c.listenAddress(p)
-	old, err := r.ports.listeners(listen.Port())
+	old, err := r.componentSockets(listen)
 	if err != nil {
 		return err
 	}

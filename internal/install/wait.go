@@ -44,6 +44,15 @@ func (r *run) await(ctx context.Context, timeout time.Duration, conditions ...co
 	}
 }
 
+// componentSockets leaves out what else listens on the component's port, such as
+// a load balancer on another address, which no restart would end.
+func (r *run) componentSockets(listen netip.AddrPort) ([]socket, error) {
+	sockets, err := r.ports.listeners(listen.Port())
+	return slices.DeleteFunc(sockets, func(s socket) bool {
+		return s.address != listen.Addr() && !s.address.IsUnspecified() && !s.address.IsLoopback()
+	}), err
+}
+
 // socketsAreGone holds once the kubelet has stopped the pod that had the old sockets.
 func (r *run) socketsAreGone(c component, port uint16, old []socket) condition {
 	return func(context.Context) error {

@@ -28,6 +28,8 @@ const (
 
 	image   = "--image=" + node.GateImage
 	scraper = "default/prometheus"
+
+	handEdit = "    # for the audit\n    - --v=1\n"
 )
 
 // target is a component's port, and a metric that only it has.
@@ -43,6 +45,11 @@ func targets() map[string]target {
 }
 
 func manifestPath(component string) string { return "/etc/kubernetes/manifests/" + component + ".yaml" }
+
+// withHandEdit adds a flag and a comment to the end of the component's command.
+func withHandEdit(manifest string) string {
+	return strings.Replace(manifest, "    image:", handEdit+"    image:", 1)
+}
 
 // cluster is a node, with what a scraper on the second host has been given.
 type cluster struct {
@@ -188,10 +195,12 @@ func (c *cluster) awaitRestart(component, oldPID string) {
 }
 
 // etcdOutlivesTheAPIServer stops the API server for longer than any review is cached.
+// It comes back with handEdit, which saves a later step a restart.
 func etcdOutlivesTheAPIServer(c *cluster) {
 	c.awaitScrapes(etcd)
 	stranger := strings.TrimSpace(c.Run("kubectl", "create", "token", "prometheus"))
-	c.Run("mv", manifestPath(apiServer), "/run/stopped.yaml")
+	manifest := c.Read(manifestPath(apiServer))
+	c.Run("rm", manifestPath(apiServer))
 	c.Eventually(func() error {
 		if c.PID(apiServer) != "" {
 			return errors.New("the API server still runs")
@@ -204,7 +213,7 @@ func etcdOutlivesTheAPIServer(c *cluster) {
 	c.awaitScrapes(etcd)
 	c.awaitStatus("503", "--header", "Authorization: Bearer "+stranger, c.url("2381", "/metrics"))
 
-	c.Run("mv", "/run/stopped.yaml", manifestPath(apiServer))
+	c.Write(manifestPath(apiServer), withHandEdit(manifest))
 	c.awaitStatus("200", "--header", "Authorization: Bearer "+stranger, c.url("2381", "/metrics"))
 }
 

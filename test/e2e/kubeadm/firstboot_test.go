@@ -28,11 +28,12 @@ func TestFirstBoot(t *testing.T) {
 	c := newCluster(t, n, "/etc/kubernetes/patches", scheduler, controllerManager, etcd)
 	c.apply("static-pods.yaml")
 	patched := c.manifests()
+	var printed string
 
 	c.step("install adds only the credentials", func(c *cluster) {
 		defer c.undisturbed(all...)()
 		c.awaitHealth("503")
-		c.install(withAll)
+		printed = c.install(withAll)
 		for component, manifest := range c.manifests() {
 			wantSame(c.t, manifest, patched[component])
 		}
@@ -59,6 +60,12 @@ func TestFirstBoot(t *testing.T) {
 	})
 
 	c.step("etcd's metrics outlive the API server", etcdOutlivesTheAPIServer)
+
+	c.step("an upgrade keeps the API server closed", func(c *cluster) {
+		c.Await("kubectl", "wait", "--namespace=kube-system", "--for=jsonpath={.spec.containers[0].command[-1:]}=--v=1", "pod/kube-apiserver-"+node.Name)
+		c.upgrade(printed, apiServer)
+		apiServerIsClosed(c)
+	})
 
 	// kubeadm is the judge of both directions: it wrote patched, and it writes plain.
 	c.step("uninstall and install agree with kubeadm to the byte", func(c *cluster) {

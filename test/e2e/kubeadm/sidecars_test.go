@@ -18,10 +18,7 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
-const (
-	withEtcd = "--components=kube-scheduler,kube-controller-manager,etcd"
-	handEdit = "    # for the audit\n    - --v=1\n"
-)
+const withEtcd = "--components=kube-scheduler,kube-controller-manager,etcd"
 
 func TestSidecars(t *testing.T) {
 	t.Parallel()
@@ -82,13 +79,7 @@ func TestSidecars(t *testing.T) {
 	})
 
 	c.step("the printed upgrade command keeps the sidecars", func(c *cluster) {
-		command := regexp.MustCompile(`kubeadm upgrade node .*`).FindString(printed)
-		// The checks want systemd, and a registry.
-		c.Run("sh", "-c", command+" --skip-phases=preflight")
-		if strings.Contains(c.Read(manifestPath(scheduler)), handEdit) {
-			c.t.Fatal("kubeadm did not write the scheduler's manifest anew")
-		}
-		c.Run("rbacgate", "install", "--check")
+		c.upgrade(printed, scheduler)
 		c.awaitScrapes(scheduler, controllerManager, etcd)
 	})
 
@@ -114,7 +105,7 @@ func TestSidecars(t *testing.T) {
 	c.step("uninstall leaves what kubeadm wrote, and the edit made since", func(c *cluster) {
 		c.Run("rbacgate", "uninstall", "--components=kube-scheduler,kube-controller-manager")
 		wantSame(c.t, c.Read(manifestPath(controllerManager)), stock[controllerManager])
-		wantSame(c.t, c.Read(manifestPath(scheduler)), strings.Replace(stock[scheduler], "    image:", handEdit+"    image:", 1))
+		wantSame(c.t, c.Read(manifestPath(scheduler)), withHandEdit(stock[scheduler]))
 		wantSame(c.t, c.PID("rbacgate", "--preset="+scheduler), "")
 		wantSame(c.t, c.Run("rbacgate", "install", "--check"), "etcd: ok\n")
 	})
@@ -125,6 +116,19 @@ func (c *cluster) install(args ...string) string {
 	output := c.Run(append([]string{"rbacgate", "install", image, "--timeout=" + node.Patience.String()}, args...)...)
 	c.t.Log(output)
 	return output
+}
+
+// upgrade runs the command that install printed. kubeadm replaces only a
+// manifest that differs from its own, so edited must be one that has handEdit.
+func (c *cluster) upgrade(printed, edited string) {
+	c.t.Helper()
+	wantText(c.t, c.Read(manifestPath(edited)), handEdit)
+	// The preflight checks want systemd and a registry.
+	c.Run("sh", "-c", regexp.MustCompile(`kubeadm upgrade node .*`).FindString(printed)+" --skip-phases=preflight")
+	if strings.Contains(c.Read(manifestPath(edited)), handEdit) {
+		c.t.Fatalf("kubeadm did not write the manifest of %s anew", edited)
+	}
+	c.Run("rbacgate", "install", "--check")
 }
 
 func (c *cluster) installFails(args ...string) string {

@@ -15,6 +15,8 @@ networking: {serviceSubnet: "${SERVICES}"}
 etcd: {local: {imageTag: "${ETCD_TAG}"}}
 dns: {disabled: true}
 proxy: {disabled: true}
+# Otherwise its clients' watches hold up each restart for 30 seconds.
+apiServer: {extraArgs: [{name: shutdown-watch-termination-grace-period, value: 1s}]}
 # On a busy machine a leader can miss its lease and exit, which would look like
 # a restart that the gate caused.
 controllerManager: {extraArgs: [{name: leader-elect, value: "false"}]}

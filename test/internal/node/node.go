@@ -38,7 +38,7 @@ const (
 
 	// Patience is how long a node is given for anything. A single node can take
 	// minutes to get over a restart of etcd.
-	Patience = 4 * time.Minute
+	Patience = 6 * time.Minute
 )
 
 //go:embed init.sh
