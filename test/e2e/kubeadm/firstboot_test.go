@@ -12,6 +12,8 @@ import (
 const (
 	withAll = withEtcd + ",kube-apiserver"
 
+	noAnswer = "000" // curl's status when it gets none
+
 	// livenessWindow is longer than kubeadm's probes take to give up: 8 failures, 10 seconds apart.
 	livenessWindow = 100 * time.Second
 )
@@ -53,7 +55,9 @@ func TestFirstBoot(t *testing.T) {
 			c.awaitCrashLoop(component)
 		}
 		time.Sleep(livenessWindow - time.Since(start))
-		c.awaitStatus("000", "--insecure", c.url("6480", "/readyz"))
+		for _, port := range []string{"10259", "10257", "2381", "6480"} {
+			c.awaitStatus(noAnswer, "--insecure", c.url(port, "/"))
+		}
 		repair()
 		c.awaitHealth("200")
 		c.awaitScrapes(scheduler, controllerManager, etcd)

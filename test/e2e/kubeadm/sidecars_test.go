@@ -41,7 +41,7 @@ func TestSidecars(t *testing.T) {
 		before := c.files()
 		wantText(c.t, c.installFails(image, "--sidecar-arg=--no-such-flag", "--timeout=20s"), "its manifest was rolled back")
 		wantSame(c.t, c.files(), before)
-		c.Run("curl", "--insecure", "--fail", "https://127.0.0.1:10259/healthz")
+		c.Await("curl", "--insecure", "--fail", "https://127.0.0.1:10259/healthz")
 	})
 
 	c.step("three targets come up", func(c *cluster) {

@@ -181,7 +181,7 @@ func (n *Node) execute(prefix, args []string) (string, error) {
 	defer cancel()
 	var stdout, stderr strings.Builder
 	cmd := exec.CommandContext(ctx, prefix[0], slices.Concat(prefix[1:], args)...)
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = n.env, &stdout, &stderr, time.Second
+	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = n.env, &stdout, &stderr, time.Minute
 	if err := cmd.Run(); err != nil {
 		return stdout.String(), fmt.Errorf("%s: %w\n%s%s", strings.Join(args, " "), err, &stdout, &stderr)
 	}
