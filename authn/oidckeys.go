@@ -49,7 +49,8 @@ type issuerKeys struct {
 // keySet is the last keys that the issuer gave. It is never changed.
 type keySet struct {
 	jose.JSONWebKeySet
-	fetched time.Time
+	// checked is when the issuer was last asked, whatever came of it.
+	checked time.Time
 	// err says why there may be newer ones.
 	err error
 }
@@ -73,15 +74,13 @@ func (k *issuerKeys) get() *keySet {
 // ones: tokens expire by themselves, and the API server does the same.
 func (k *issuerKeys) current() *keySet {
 	held := k.get()
-	switch {
-	case time.Since(held.fetched) < k.ttl:
-		return held
-	case held.err != nil:
-		k.refresh(held)
-		return held
-	default:
+	if time.Since(held.checked) >= k.ttl {
 		return k.after(held)
 	}
+	if held.err != nil {
+		k.refresh(held) // with no wait, since it has only just failed
+	}
+	return held
 }
 
 // after returns the set that follows old, or old if the budget allows no fetch.
@@ -94,7 +93,7 @@ func (k *issuerKeys) after(old *keySet) *keySet {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.held == old && old.err == nil {
-		k.held = &keySet{old.JSONWebKeySet, old.fetched, errors.New("the OIDC issuer did not answer in time")}
+		k.held = &keySet{old.JSONWebKeySet, time.Now(), errors.New("the OIDC issuer did not answer in time")}
 	}
 	return k.held
 }
@@ -119,15 +118,15 @@ func (k *issuerKeys) refresh(old *keySet) <-chan struct{} {
 
 func (k *issuerKeys) replace(old *keySet) {
 	keys, err := k.fetch()
-	next := &keySet{JSONWebKeySet: keys, fetched: time.Now()}
+	next := &keySet{JSONWebKeySet: keys, checked: time.Now()}
 	switch {
 	case err != nil:
 		// go-oidc's errors quote the issuer's whole reply.
-		next = &keySet{old.JSONWebKeySet, old.fetched, fmt.Errorf("cannot get the OIDC issuer's keys: %.300s", err.Error())}
+		next = &keySet{old.JSONWebKeySet, time.Now(), fmt.Errorf("cannot get the OIDC issuer's keys: %.300s", err.Error())}
 		if old.err == nil {
 			k.log.Warn("the OIDC issuer is unavailable", "issuer", k.issuer, "error", next.err)
 		}
-	case old.err != nil || old.fetched.IsZero():
+	case old.err != nil || old.checked.IsZero():
 		k.log.Info("got the OIDC issuer's keys", "issuer", k.issuer, "keys", len(keys.Keys))
 	}
 	k.mu.Lock()

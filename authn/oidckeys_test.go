@@ -1,0 +1,94 @@
+package authn
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	jose "github.com/go-jose/go-jose/v4"
+)
+
+// keyServer is an issuer with one key, whose ID it takes from published. It is down while that is empty.
+type keyServer struct {
+	published atomic.Value
+	fetches   atomic.Int32
+}
+
+// follow returns keys that have been fetched once.
+func (s *keyServer) follow(t *testing.T) *issuerKeys {
+	t.Helper()
+	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		t.Fatal(err)
+	}
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch id, self := s.published.Load().(string), "https://"+r.Host; {
+		case id == "":
+			w.WriteHeader(http.StatusBadGateway)
+		case r.URL.Path == "/keys":
+			s.fetches.Add(1)
+			_ = json.NewEncoder(w).Encode(jose.JSONWebKeySet{Keys: []jose.JSONWebKey{{KeyID: id, Key: private.Public()}}})
+		default:
+			_ = json.NewEncoder(w).Encode(map[string]string{"issuer": self, "jwks_uri": self + "/keys"})
+		}
+	}))
+	t.Cleanup(server.Close)
+	cas := x509.NewCertPool()
+	cas.AddCert(server.Certificate())
+	s.published.Store("first")
+	keys := newIssuerKeys(OIDCOptions{Issuer: server.URL, CAs: func() *x509.CertPool { return cas }, KeyTTL: time.Hour}, slog.New(slog.DiscardHandler))
+	expectKey(t, keys.current(), "first")
+	return keys
+}
+
+// outliveTTL does what an hour with no request would.
+func outliveTTL(keys *issuerKeys) {
+	keys.mu.Lock()
+	defer keys.mu.Unlock()
+	aged := *keys.held
+	aged.checked = aged.checked.Add(-keys.ttl)
+	keys.held = &aged
+}
+
+func expectKey(t *testing.T, set *keySet, id string) {
+	t.Helper()
+	if len(set.Keys) != 1 || set.Keys[0].KeyID != id {
+		t.Errorf("want only the key %q, got %+v", id, set)
+	}
+}
+
+func TestRequestsShareOneFetchOfTheIssuersKeys(t *testing.T) {
+	var issuer keyServer
+	keys := issuer.follow(t)
+	issuer.published.Store("second")
+	expectKey(t, keys.current(), "first")
+	outliveTTL(keys)
+	var requests sync.WaitGroup
+	for range 100 {
+		requests.Go(func() { expectKey(t, keys.current(), "second") })
+	}
+	requests.Wait()
+	if got := issuer.fetches.Load(); got != 2 {
+		t.Errorf("%d fetches, want 2", got)
+	}
+}
+
+func TestOutageLongAgoDoesNotKeepAWithdrawnKey(t *testing.T) {
+	var issuer keyServer
+	keys := issuer.follow(t)
+	issuer.published.Store("")
+	outliveTTL(keys)
+	expectKey(t, keys.current(), "first")
+	issuer.published.Store("second")
+	outliveTTL(keys)
+	expectKey(t, keys.current(), "second")
+}
