@@ -47,6 +47,7 @@ func TestDifferential(t *testing.T) {
 	})
 	for n, s := range setups() {
 		t.Run(s.name, func(t *testing.T) {
+			t.Parallel()
 			m := model{setup: s, allowed: rememberRights(t)}
 			ok(t, yaml.Unmarshal([]byte(s.file), &m.peerFile))
 			for _, p := range programs() {

@@ -96,7 +96,7 @@ func TestExamples(t *testing.T) {
 		reader := client(t, exampleToken(t, "reader", right{Verb: "get", Namespace: "web", Resource: "services", Subresource: "metrics", Name: "app"}))
 		equal(t, "body", reader.Expect(r.url+"/metrics", http.StatusOK).Body, gate.UpstreamBody)
 		equal(t, "POST", reader.Do(http.MethodPost, r.url+"/metrics").Status, http.StatusForbidden)
-		client(t, h.Caller("/metrics").Token).Expect(r.url+"/metrics", http.StatusForbidden)
+		client(t, shared.T(t).Caller("/metrics").Token).Expect(r.url+"/metrics", http.StatusForbidden)
 	})
 	t.Run("rewrites", func(t *testing.T) {
 		url := runExample(t, "rewrites").url + "/api/v1/query"
