@@ -58,7 +58,8 @@ func newServer(p *process, listener *route.Listener) (*server, error) {
 			MaxReceiveBufferPerConnection: max(connectionBuffer, h2.StreamBuffer),
 		},
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			return context.WithValue(authn.ConnContext(ctx), connKey{}, conns.Of(conn))
+			c := conns.Of(conn)
+			return context.WithValue(authn.ConnContext(c.Context(ctx)), connKey{}, c)
 		},
 	}}, nil
 }

@@ -1,6 +1,7 @@
 package conns
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"net"
@@ -49,6 +50,7 @@ type Conn struct {
 	source              *source
 	accepted, safeUntil time.Time
 	hasSession          bool
+	cancel              context.CancelFunc
 	// memory is what the connection is charged, and lasting the most of that
 	// which stays between HTTP/1 requests.
 	memory, lasting int
@@ -60,6 +62,19 @@ func (c *Conn) Host() string { return c.host }
 // TLS returns the result of the handshake, or nil on a plaintext listener.
 // net/http does not fill in Request.TLS for HTTP/2, since it is handed plaintext.
 func (c *Conn) TLS() *tls.ConnectionState { return c.tls }
+
+// Context returns a context that ends when the connection is closed. net/http
+// stops watching for that once a caller has sent a byte past its request, and a
+// request that outlives its connection would be counted nowhere.
+func (c *Conn) Context(parent context.Context) context.Context {
+	ctx, cancel := context.WithCancel(parent)
+	c.table.mu.Lock()
+	defer c.table.mu.Unlock()
+	if c.cancel = cancel; !c.table.all.has(c) {
+		cancel()
+	}
+	return ctx
+}
 
 func (c *Conn) standing() Standing { return Standing(c.rank.Load()) }
 
@@ -109,10 +124,11 @@ func (c *Conn) Admit(standing Standing) {
 	t := c.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	c.expiry.Stop()
-	t.setMemory(c, 0)
-	if standing == Authorized && t.all.has(c) {
-		t.release(c)
+	if t.all.has(c) {
+		t.forgive(c)
+		if standing == Authorized {
+			t.release(c)
+		}
 	}
 	c.rank.Store(int32(max(standing, c.standing())))
 }
@@ -181,10 +197,15 @@ func (c *Conn) Close() error {
 
 // Reset ends the connection so that the caller sees an error, not an end.
 func (c *Conn) Reset() {
+	c.discardUnsent()
+	_ = c.Close()
+}
+
+// discardUnsent makes closing a reset, which frees the kernel's buffers at once.
+func (c *Conn) discardUnsent() {
 	if tcp, ok := c.Conn.(*net.TCPConn); ok {
 		_ = tcp.SetLinger(0)
 	}
-	_ = c.Close()
 }
 
 func (c *Conn) drop(reason string) {

@@ -139,7 +139,7 @@ func (l *listener) awaitHello(c *Conn) error {
 			c.refusePlaintext()
 			return errors.New("not TLS")
 		}
-		if err := c.charge(size); err != nil {
+		if err := c.charge(size * byteCost); err != nil {
 			return err
 		}
 		hello = append(hello, make([]byte, size)...)

@@ -49,7 +49,9 @@ type Table struct {
 	all      set
 	sessions set // those not authorized that may use TLS and HTTP
 	sources  map[netip.Addr]*source
-	memory   int
+	// strangers are charged memory, and their sockets last held queued.
+	strangers, memory, queued int
+	sweeping                  bool
 	// Until scarceUntil, connections that were never authorized go from scarceAt on.
 	scarceAt    int
 	scarceUntil time.Time
@@ -152,6 +154,8 @@ func (t *Table) add(tcp net.Conn) *Conn {
 	c.source.unauthorized++
 	t.all[c] = struct{}{}
 	t.open.Inc()
+	t.strangers++
+	t.watchKernel(c)
 	return c
 }
 
@@ -226,6 +230,7 @@ func (t *Table) pause(wait time.Duration) {
 func (t *Table) drop(c *Conn, reason string) {
 	if t.all.has(c) {
 		t.dropped.WithLabelValues(reason).Inc()
+		c.discardUnsent()
 		t.remove(c)
 	}
 }
@@ -234,18 +239,29 @@ func (t *Table) remove(c *Conn) {
 	if !t.all.has(c) {
 		return
 	}
-	t.setMemory(c, 0)
+	t.forgive(c)
 	t.release(c)
 	if c.source.conns--; c.source.conns == 0 {
 		delete(t.sources, c.address)
 	}
 	delete(t.all, c)
 	t.open.Dec()
-	c.expiry.Stop()
 	close(c.closed)
+	if c.cancel != nil {
+		c.cancel()
+	}
 	// Close waits for the goroutines in Read and Write to leave, which they do
 	// without taking t.mu.
 	_ = c.Conn.Close()
+}
+
+// forgive ends what c is held to as a stranger.
+func (t *Table) forgive(c *Conn) {
+	if c.IsStranger() {
+		t.strangers--
+		t.setMemory(c, 0)
+		c.expiry.Stop()
+	}
 }
 
 // release gives back what c holds until it is authorized.

@@ -32,8 +32,8 @@ func inTable(t *testing.T, maxConnections int, test func(*testing.T, *Table)) {
 		table := NewTable(maxConnections, writeTimeout, prometheus.NewRegistry())
 		defer func() {
 			table.CloseAll()
-			if len(table.all)+len(table.sessions)+len(table.sources) != 0 || table.memory != 0 {
-				t.Errorf("left over: %d sessions, %d addresses, %d bytes", len(table.sessions), len(table.sources), table.memory)
+			if len(table.all)+len(table.sessions)+len(table.sources) != 0 || table.memory != 0 || table.strangers != 0 {
+				t.Errorf("left over: %d sessions, %d addresses, %d strangers, %d bytes", len(table.sessions), len(table.sources), table.strangers, table.memory)
 			}
 		}()
 		test(t, table)
