@@ -56,6 +56,7 @@ func FuzzPathAndQuery(f *testing.F) {
 		"/q?namespace=a&+namespace=b", "/q?namespace=a&namespace%00=b", "/q?namespace=a,b", "/q?namespace=%2562", "/q?namespace=a&namespace",
 		"/q?namespace=a&][namespace]=b", "/static/a%20b?%zz", "/static/../q", "/static/%2e%2e/q", "/static/a\"%c3%a9\xc3\xa9", "/static/a?",
 		"http://u:p@other/static/a", "//other/static/a", "/healthz?verbose", "*",
+		"/q%3Fnamespace=private%23?namespace=a", // the path once brought a query of its own
 	} {
 		f.Add(target, "")
 	}
@@ -92,7 +93,9 @@ func FuzzPathAndQuery(f *testing.F) {
 		r, _ = byValue.try(t, request)
 		for _, seen := range r.forwarded {
 			for how, parse := range parsers {
-				values := parse(seen.URL.RawQuery)
+				// A proxy behind the gate may write the decoded path into a new URL.
+				_, reparsed, _ := strings.Cut(seen.URL.Path+"?"+seen.URL.RawQuery, "?")
+				values := parse(reparsed)
 				if len(values) == 0 {
 					t.Errorf("read %s, %q has no namespace", how, seen.RequestURI)
 				}

@@ -225,7 +225,7 @@ func (g *gate) try(t testing.TB, request string) (result, error) {
 	defer func() { _ = conn.Close() }()
 	_, _ = io.WriteString(conn, request) // a refusal may come before its end
 	method, _, _ := strings.Cut(request, " ")
-	return g.collect(http.ReadResponse(bufio.NewReader(conn), &http.Request{Method: method})) //nolint:bodyclose // collect does
+	return g.collect(http.ReadResponse(bufio.NewReader(conn), &http.Request{Method: method}))
 }
 
 // expect fails unless the request gets the status.

@@ -67,7 +67,7 @@ func isTrustedByUpstreams(folded string) bool {
 
 // stripWebSocketToken removes a token sent the way browsers send one to Kubernetes.
 func stripWebSocketToken(header http.Header) {
-	const name, tokenPrefix = "Sec-Websocket-Protocol", "base64url.bearer.authorization.k8s.io."
+	const name, tokenPrefix = "Sec-Websocket-Protocol", "base64url.bearer.authorization.k8s.io." //nolint:gosec // a prefix, not a token
 	isToken := func(text string) bool { return strings.Contains(strings.ToLower(text), tokenPrefix) }
 	if !slices.ContainsFunc(header[name], isToken) {
 		return

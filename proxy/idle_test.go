@@ -90,7 +90,7 @@ func TestIdleConnectionOutlivesPrometheus(t *testing.T) {
 					testkit.Check(t, err)
 					_, err = io.Copy(io.Discard, response.Body)
 					testkit.Check(t, errors.Join(err, response.Body.Close()))
-					if response.StatusCode != 200 || response.Proto != proto || listener.dials.Load() != step.dials {
+					if response.StatusCode != http.StatusOK || response.Proto != proto || listener.dials.Load() != step.dials {
 						t.Fatalf("after %v idle: %s %s on connection %d, want %d", step.idle, response.Proto, response.Status, listener.dials.Load(), step.dials)
 					}
 				}

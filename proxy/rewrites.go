@@ -46,7 +46,7 @@ func rewriteValues(resource *route.Resource, r *http.Request) ([]string, error) 
 
 	slices.Sort(values)
 	values = slices.Compact(values)
-	problem := ""
+	var problem string
 	switch {
 	case len(values) == 0:
 		problem = "is missing"

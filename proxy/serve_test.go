@@ -42,7 +42,7 @@ func TestClientCertificateBelongsToItsConnection(t *testing.T) {
 			t.Helper()
 			reused := make(chan bool, 2)
 			trace := &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { reused <- info.Reused }}
-			r, err := g.collect(client.Do(g.request(t, "GET", "/").WithContext(httptrace.WithClientTrace(t.Context(), trace)))) //nolint:bodyclose // collect does
+			r, err := g.collect(client.Do(g.request(t, "GET", "/").WithContext(httptrace.WithClientTrace(t.Context(), trace))))
 			testkit.Check(t, err)
 			if got := r.asked[0].GetUser().GetName(); got != want || <-reused != wantReused || r.ProtoAtLeast(2, 0) != http2 {
 				t.Errorf("%s: the caller is %s, want %s, on a reused connection: %v", r.Proto, got, want, wantReused)
@@ -65,8 +65,8 @@ func TestSpaceInAnHTTP2QueryIsRefused(t *testing.T) {
 	g := serve(t, rewrites(t, "byQueryParameter: {name: ns}"))
 	request := g.request(t, "GET", "/q")
 	request.URL.RawQuery = "x= &ns=a"
-	r, err := g.collect(g.client(t, true, nil).Do(request)) //nolint:bodyclose // collect does
-	if testkit.Check(t, err); r.StatusCode != 400 || r.Header.Get("Rbacgate-Stage") != "request" {
+	r, err := g.collect(g.client(t, true, nil).Do(request))
+	if testkit.Check(t, err); r.StatusCode != http.StatusBadRequest || r.Header.Get("Rbacgate-Stage") != "request" {
 		t.Errorf("got %d %q", r.StatusCode, r.body)
 	}
 }

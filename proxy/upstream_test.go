@@ -126,7 +126,7 @@ func TestUpstreamFaults(t *testing.T) {
 					t.Errorf("%s %s %s: %q looks whole", method, path, version, r.body)
 				}
 			}
-			if r, err := g.collect(g.client(t, true, nil).Do(g.request(t, method, path))); err == nil { //nolint:bodyclose // collect does
+			if r, err := g.collect(g.client(t, true, nil).Do(g.request(t, method, path))); err == nil {
 				t.Errorf("%s %s over HTTP/2: %q looks whole", method, path, r.body)
 			}
 		}

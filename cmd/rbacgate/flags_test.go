@@ -48,8 +48,9 @@ func subcommands(mainHelp string) []string {
 }
 
 func TestFlagsPage(t *testing.T) {
-	page := "# Flags\n\nEach command's `--help`. To regenerate this page, run `" + updateCommand + "`.\n"
-	section := func(command, text string) { page += fmt.Sprintf("\n## %s\n\n```text\n%s```\n", command, text) }
+	var written strings.Builder
+	written.WriteString("# Flags\n\nEach command's `--help`. To regenerate this page, run `" + updateCommand + "`.\n")
+	section := func(command, text string) { fmt.Fprintf(&written, "\n## %s\n\n```text\n%s```\n", command, text) }
 	mainHelp := help(t)
 	section("rbacgate", mainHelp)
 	_, servingFlags, _ := strings.Cut(mainHelp, "\nListeners and routes:")
@@ -58,10 +59,11 @@ func TestFlagsPage(t *testing.T) {
 		testkit.Contains(t, text, "Usage:\n  rbacgate "+name, "Example")
 		about, shared := strings.CutSuffix(text, "\nListeners and routes:"+servingFlags)
 		if section("rbacgate "+name, about); shared {
-			page += "\nIt takes the flags of [`rbacgate`](#rbacgate).\n"
+			written.WriteString("\nIt takes the flags of [`rbacgate`](#rbacgate).\n")
 		}
 	}
 
+	page := written.String()
 	if *update {
 		testkit.Check(t, os.WriteFile("../../docs/flags.md", []byte(page), 0o644))
 	}

@@ -100,7 +100,7 @@ func TestRelativePathsStartAtTheFile(t *testing.T) {
 func TestPeerFileProblems(t *testing.T) {
 	const byQuery, pods = "rewrites: {byQueryParameter: {name: ns}}, ", "resourceAttributes: {resource: pods, namespace: '{{ .Value }}'}"
 	for _, test := range [][2]string{
-		{"static: [{user: {nmae: alice}, path: /x}]", "authorization.static[0].user.nmae: unknown key"},
+		{"static: [{user: {nam: alice}, path: /x}]", "authorization.static[0].user.nam: unknown key"},
 		{"static: [{usr: {name: alice}, path: /x}]", "usr: unknown key"},
 		{"static: [{user: alice, path: /x}]", "must be a mapping"},
 		{"static: [{user: {name: a, NAME: b}, path: /x}]", "is given again"},

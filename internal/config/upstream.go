@@ -24,7 +24,7 @@ type upstreamSpec struct {
 
 // upstreamFlag returns the flag for a key of upstreamSpec.
 func upstreamFlag(key string) string {
-	return "--upstream" + map[string]string{
+	return "--upstream" + map[string]string{ //nolint:gosec // names of flags
 		"caFile": "-ca-file", "insecureSkipVerify": "-insecure-skip-verify", "clientCertFile": "-client-cert-file",
 		"clientKeyFile": "-client-key-file", "credential": "-credential", "h2c": "-force-h2c",
 	}[key]

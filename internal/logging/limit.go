@@ -46,7 +46,7 @@ func (l *Limit) Log(level slog.Level, message string, attrs func() []slog.Attr) 
 	if n := l.suppressed.Swap(0); n > 0 {
 		record = append(record, slog.Int64("suppressed", n))
 	}
-	l.log.LogAttrs(ctx, level, message, record...)
+	l.log.LogAttrs(ctx, level, message, record...) //nolint:sloglint // every caller passes a constant
 }
 
 // Text is an attribute whose value a caller chose, cut to a bounded length.

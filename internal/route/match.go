@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -37,7 +38,7 @@ func (l *Listener) Match(method string, target *url.URL) (*Route, error) {
 			continue
 		}
 		if route.takes(method) {
-			if err := l.checkLookalikes(i, method, target.Path); err != nil {
+			if err := cmp.Or(l.checkLookalikes(i, method, target.Path), route.checkHiddenQuery(target.Path)); err != nil {
 				return nil, err
 			}
 			return route, nil
@@ -69,6 +70,15 @@ func (l *Listener) ignoresPath() bool {
 }
 
 func (r *Route) takes(method string) bool { return r.AnyMethod || slices.Contains(r.Methods, method) }
+
+// checkHiddenQuery refuses a path that, decoded and parsed again, would replace
+// the query whose values were authorized. That matters even if the path does not.
+func (r *Route) checkHiddenQuery(path string) error {
+	if r.Resource != nil && r.Resource.QueryParameter != "" && (strings.ContainsAny(path, "?#") || HasEscape(path)) {
+		return errors.New("the path has an escaped ? or #, or is percent-encoded twice")
+	}
+	return nil
+}
 
 // checkLookalikes refuses a path such as /ADMIN/ that slipped past the route
 // for /admin into a wider one, which is l.Routes[index].

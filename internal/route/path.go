@@ -145,7 +145,7 @@ func isAlphanumeric(c byte) bool { return isDigit(c) || 'a' <= c|0x20 && c|0x20 
 // and digits. CGI and its heirs read X_User and X.User as X-User.
 func FoldName(name string) string {
 	return strings.Map(func(r rune) rune {
-		if r = unicode.ToLower(unicode.ToUpper(r)); r < utf8.RuneSelf && isAlphanumeric(byte(r)) {
+		if r = unicode.ToLower(unicode.ToUpper(r)); r < utf8.RuneSelf && isAlphanumeric(byte(r)) { //nolint:gosec // ASCII fits a byte
 			return r
 		}
 		return -1
