@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"net/http/httputil"
 	"strings"
@@ -54,6 +55,15 @@ func (f *forwarding) rewrite(r *httputil.ProxyRequest) {
 	r.SetURL(g.upstream.URL)
 	out.Host = in.Host
 	out.Trailer = nil
+	if in.ProtoMajor == 2 && out.Body != nil {
+		// ReverseProxy makes Close do nothing, since it can block on HTTP/1. But only
+		// Close ends the transport's read of a stream that the upstream has finished,
+		// and until then gRPC's status would be held back.
+		out.Body = struct {
+			io.Reader
+			io.Closer
+		}{out.Body, in.Body}
+	}
 
 	g.reserved.strip(out.Header)
 	if protocol := out.Header.Get("Upgrade"); protocol != "" && (!isAllowedUpgrade(protocol) || f.credential.kind == own) {

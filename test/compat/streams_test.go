@@ -151,6 +151,12 @@ func TestGRPC(t *testing.T) {
 			ok(t, raw.CloseSend())
 			_, err = s.receive()
 			equal(t, "the stream's end", fmt.Sprint(err, show(raw.Trailer())), "EOF"+wantTrailer)
+
+			s, _ = openGRPC(ctx, t, conn)
+			s.expectEcho(t, "stream", "one")
+			ok(t, s.send("fail"))
+			_, err = s.receive()
+			equal(t, "an error while the caller's half is open", status.Code(err), codes.AlreadyExists)
 		})
 	}
 }
