@@ -42,7 +42,7 @@ func trafficOf(out *http.Request) traffic {
 		return upgrade
 	case strings.HasPrefix(out.Header.Get("Content-Type"), "application/grpc"):
 		return grpc
-	case strings.HasPrefix(out.Header.Get("Accept"), eventStream):
+	case strings.Contains(strings.Join(out.Header["Accept"], ","), eventStream):
 		return events
 	default:
 		return ordinary

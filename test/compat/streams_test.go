@@ -217,6 +217,13 @@ func TestWebSocket(t *testing.T) {
 	expectNeverSeen(t, plain, token)
 }
 
+func TestEventStreamAmongOtherAcceptedTypesMayStartLate(t *testing.T) {
+	t.Parallel()
+	slow := gate.NewUpstream(t, gate.UpstreamOptions{Handler: func(http.ResponseWriter, *http.Request) { time.Sleep(300 * time.Millisecond) }})
+	r := ours.start(t, "--upstream="+slow.URL, "--ignore-paths=/events", "--upstream-timeout=20ms")
+	client(t, "").Expect(r.url+"/events", http.StatusOK, "Accept", "application/json, text/event-stream")
+}
+
 // openEvents starts a proxy to an event source, whose headers wait for its first event.
 func openEvents(t *testing.T, token string, http2 bool, flags []string) (running, stream) {
 	t.Helper()
