@@ -44,7 +44,7 @@ func componentsNamed(names []string) []component {
 func (c component) isAPIServer() bool { return c.name == apiServerName }
 
 // gatePort is the port that the sidecar opens on the node's addresses.
-func (c component) gatePort(componentPort int) int {
+func (c component) gatePort(componentPort uint16) uint16 {
 	if c.isAPIServer() {
 		return healthPort
 	}

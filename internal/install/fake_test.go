@@ -9,7 +9,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"io"
 	"io/fs"
 	"net/http"
@@ -199,9 +198,7 @@ func (n *fakeNode) listeners(port uint16) ([]socket, error) {
 	if !ok {
 		return slices.Clone(n.foreign), nil
 	}
-	hash := fnv.New64()
-	_, _ = fmt.Fprint(hash, p.whole)
-	return append([]socket{{ipv4Loopback(), hash.Sum64()}}, n.foreign...), nil
+	return append([]socket{{ipv4Loopback(), fmt.Sprint(p.whole)}}, n.foreign...), nil
 }
 
 func (n *fakeNode) status(_ context.Context, target string) (int, error) {

@@ -115,7 +115,7 @@ func replaceFile(path string, data []byte, a access) error {
 	if old, err := reload.ReadFile(path); err == nil && bytes.Equal(old, data) {
 		return errors.Join(os.Chown(path, a.uid, a.gid), os.Chmod(path, a.mode))
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
 		return err
 	}
 	file, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)

@@ -85,7 +85,7 @@ func (r *run) apply(ctx context.Context, s step) error {
 	if err := errors.Join(r.disk.remove(rollbackPath(s.component)), r.writePatch(s.change), r.pruneCredentials(s.change, s.credentials)); err != nil {
 		return err
 	}
-	r.say("%s: healthy, with the sidecar on port %d of %s", s.name, s.gatePort(s.listenPort), joinAddresses(s.node.ips))
+	r.say("%s: healthy, with the sidecar on port %d of %s", s.name, s.gatePort(s.listen.Port()), joinAddresses(s.node.ips))
 	return nil
 }
 

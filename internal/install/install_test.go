@@ -118,7 +118,7 @@ func TestTheOldSidecarDoesNotPassForTheNew(t *testing.T) {
 func TestAListenerOnAnotherAddressIsNotWaitedFor(t *testing.T) {
 	n := newFakeNode(t)
 	before := n.files()
-	n.foreign = []socket{{netip.MustParseAddr("10.99.0.100"), 1}}
+	n.foreign = []socket{{netip.MustParseAddr("10.99.0.100"), "1"}}
 	n.run(installArgs()...)
 	n.run("uninstall")
 	n.wantFiles(before)

@@ -52,7 +52,7 @@ func (r *run) recordPatchesDir() error {
 		}
 		moved = append(moved, from)
 	}
-	if err := os.MkdirAll(r.disk.path(r.patchesDir), 0o755); err != nil {
+	if err := os.MkdirAll(r.disk.path(r.patchesDir), 0o750); err != nil {
 		return err
 	}
 	if err := r.disk.writeState(r.patchesDir); err != nil {

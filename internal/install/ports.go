@@ -1,16 +1,20 @@
 package install
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
+	"encoding/binary"
+	"encoding/hex"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/http"
 	"net/netip"
 	"net/url"
+	"os"
+	"strings"
 	"time"
-
-	"github.com/prometheus/procfs"
 )
 
 // ports is how install sees the pods. The API server is no help: it may be the
@@ -26,37 +30,57 @@ type ports interface {
 // which tells the new pod from the old however fast it came back.
 type socket struct {
 	address netip.Addr
-	inode   uint64
+	inode   string
 }
 
-const (
-	tcpListen    = 10 // the state in /proc/net/tcp
-	probeTimeout = 5 * time.Second
-)
+const probeTimeout = 5 * time.Second
 
 type localPorts struct{}
 
 func (localPorts) listeners(port uint16) ([]socket, error) {
-	proc, err := procfs.NewDefaultFS()
+	ipv4, err := listenersIn("/proc/net/tcp", port)
 	if err != nil {
 		return nil, err
 	}
-	table, err := proc.NetTCP()
+	ipv6, err := listenersIn("/proc/net/tcp6", port)
+	if errors.Is(err, fs.ErrNotExist) { // IPv6 can be switched off
+		err = nil
+	}
+	return append(ipv4, ipv6...), err
+}
+
+// listenersIn reads one of the kernel's tables. The listening sockets come
+// first, so it stops before an API server's many connections.
+func listenersIn(table string, port uint16) ([]socket, error) {
+	file, err := os.Open(table)
 	if err != nil {
 		return nil, err
 	}
-	table6, err := proc.NetTCP6()
-	if err != nil && !errors.Is(err, fs.ErrNotExist) { // IPv6 can be switched off
-		return nil, err
-	}
+	defer func() { _ = file.Close() }()
+	const localColumn, stateColumn, inodeColumn, listening = 1, 3, 9, "0A"
 	var sockets []socket
-	for _, line := range append(table, table6...) {
-		if line.St == tcpListen && line.LocalPort == uint64(port) {
-			address, _ := netip.AddrFromSlice(line.LocalAddr)
-			sockets = append(sockets, socket{address.Unmap(), line.Inode})
+	lines := bufio.NewScanner(file)
+	lines.Scan() // the heading
+	for lines.Scan() {
+		fields := strings.Fields(lines.Text())
+		if len(fields) <= inodeColumn || fields[stateColumn] != listening {
+			break
+		}
+		if address, ok := strings.CutSuffix(fields[localColumn], fmt.Sprintf(":%04X", port)); ok {
+			sockets = append(sockets, socket{kernelAddress(address), fields[inodeColumn]})
 		}
 	}
-	return sockets, nil
+	return sockets, lines.Err()
+}
+
+// kernelAddress reads an address printed as 32-bit numbers in the machine's byte order.
+func kernelAddress(text string) netip.Addr {
+	raw, _ := hex.DecodeString(text)
+	for i := 0; i+4 <= len(raw); i += 4 {
+		binary.NativeEndian.PutUint32(raw[i:], binary.BigEndian.Uint32(raw[i:]))
+	}
+	address, _ := netip.AddrFromSlice(raw)
+	return address.Unmap()
 }
 
 func (localPorts) status(ctx context.Context, url string) (int, error) {

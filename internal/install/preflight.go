@@ -159,14 +159,14 @@ func (r *run) checkPortIsFree(s step, problems *cli.Problems) {
 	if p.sidecar() != nil {
 		return // it is our own
 	}
-	port := s.gatePort(s.listenPort)
-	sockets, err := r.ports.listeners(uint16(port))
+	port := s.gatePort(s.listen.Port())
+	sockets, err := r.ports.listeners(port)
 	if err != nil {
 		problems.Add("local ports", "", err.Error(), "run this on the node itself, with /proc mounted")
 	}
 	for _, other := range sockets {
 		if other.address.IsUnspecified() || slices.Contains(s.node.ips, other.address) {
-			problems.Add(s.name, "", fmt.Sprintf("something already listens on %s", netip.AddrPortFrom(other.address, uint16(port))),
+			problems.Add(s.name, "", fmt.Sprintf("something already listens on %s", netip.AddrPortFrom(other.address, port)),
 				"if that is the rbacgate DaemonSet, turn its "+s.preset+" preset off first")
 		}
 	}

@@ -41,7 +41,7 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		}, want: []string{"/etc/auth.yaml configures anonymous requests"}},
 		"a backup among the manifests": {prepare: func(n *fakeNode) { n.put(manifestsDir+"/etcd.yaml~", n.manifest(etcdName)) },
 			want: []string{"etcd.yaml~ defines the same pod"}},
-		"the DaemonSet has the port": {prepare: func(n *fakeNode) { n.foreign = []socket{{netip.MustParseAddr("fd00::1"), 1}} },
+		"the DaemonSet has the port": {prepare: func(n *fakeNode) { n.foreign = []socket{{netip.MustParseAddr("fd00::1"), "1"}} },
 			want: []string{"4 problems", "already listens on [fd00::1]:10259", "[fd00::1]:6480"}},
 		"a component is down": {prepare: func(n *fakeNode) { n.down = etcdName }, want: []string{"etcd: not healthy before any change"}},
 		"no CA key": {prepare: func(n *fakeNode) { _ = n.disk.remove("/etc/kubernetes/pki/ca.key") },

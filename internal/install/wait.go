@@ -81,7 +81,7 @@ func (r *run) componentIsHealthy(c component, listen netip.AddrPort) condition {
 func (r *run) sidecarIsHealthy(s step) []condition {
 	var conditions []condition
 	for _, ip := range s.node.ips {
-		address := netip.AddrPortFrom(ip, uint16(s.gatePort(s.listenPort)))
+		address := netip.AddrPortFrom(ip, s.gatePort(s.listen.Port()))
 		conditions = append(conditions, r.answers("the sidecar", healthURL("https", address, s.healthPath), http.StatusOK))
 	}
 	return conditions

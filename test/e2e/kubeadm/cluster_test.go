@@ -70,11 +70,11 @@ func newCluster(t *testing.T, n *node.Node, patches string, components ...string
 		caFile:    pki.TempFile(t, "ca.crt", n.Read(node.CAFile)),
 		tokenFile: pki.TempFile(t, "token", n.Run("kubectl", "create", "token", "prometheus", "--duration=2h")),
 	}
-	config := "global: {scrape_interval: 5s}\nscrape_configs:\n" + c.job("etcd-gate", etcd, "/metrics/rbacgate")
+	jobs := []string{c.job("etcd-gate", etcd, "/metrics/rbacgate")}
 	for _, component := range components {
-		config += c.job(component, component, "/metrics")
+		jobs = append(jobs, c.job(component, component, "/metrics"))
 	}
-	c.prometheus = prom.Start(t, config, n.Peer()...)
+	c.prometheus = prom.Start(t, "global: {scrape_interval: 5s}\nscrape_configs:\n"+strings.Join(jobs, ""), n.Peer()...)
 	return c
 }
 

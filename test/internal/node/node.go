@@ -117,8 +117,10 @@ func (n *Node) startIn(namespaces uintptr, args ...string) *proc.Process {
 // connect joins the two hosts by a cable. The second has the addresses that end in 2.
 func (n *Node) connect() {
 	wire := func(pid int, last string, first ...string) {
-		commands := append(first, "link set lo up", "link set eth0 up",
-			"address add 10.99.0."+last+"/24 dev eth0", "address add fd00:99::"+last+"/64 dev eth0 nodad")
+		commands := slices.Concat(first, []string{
+			"link set lo up", "link set eth0 up",
+			"address add 10.99.0." + last + "/24 dev eth0", "address add fd00:99::" + last + "/64 dev eth0 nodad",
+		})
 		cmd := exec.Command("nsenter", "--net", "--target", strconv.Itoa(pid), tools.Must(n.t, "ip"), "-batch", "-")
 		cmd.Stdin = strings.NewReader(strings.Join(commands, "\n") + "\n")
 		if output, err := cmd.CombinedOutput(); err != nil {
