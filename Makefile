@@ -12,19 +12,21 @@ export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false
 
 build = go build -ldflags='-s -w -X github.com/rbacgate/rbacgate/internal/version.release=$(VERSION)' -o $(1) ./cmd/rbacgate
 tool = go -C test run ./cmd/tool
+race = $(shell command -v $$(go env CC))
 control-plane = etcd kube-apiserver kube-controller-manager kube-scheduler kubectl rbacgate
 
 # Go's test cache cannot see that the binary under test has changed. These tests
 # mostly wait, so more run at once than there are cores.
 go-test = go -C test test -count=1 -parallel=8
 
-.PHONY: build test e2e lint vet demo bench manifests dist image clean
+.PHONY: build test e2e lint vet vulncheck demo bench manifests dist image clean
 
 build:
 	$(call build,bin/rbacgate)
 
 test:
-	CGO_ENABLED=1 go test -race ./...
+	$(if $(race),,@echo 'No C compiler, so the unit tests run without the race detector.')
+	$(if $(race),CGO_ENABLED=1 go test -race,go test) ./...
 	@$(tool) $(control-plane) helm >/dev/null
 	$(go-test) -p=3 -timeout=15m $$(go -C test list ./... | grep -v /test/e2e/)
 
@@ -39,8 +41,13 @@ vet:
 	go vet ./...
 	go -C test vet ./...
 
+vulncheck:
+	go run golang.org/x/vuln/cmd/govulncheck@v1.10.0 ./...
+
+# Not `go run`, which would leave the demo running when make is terminated.
 demo:
-	@go -C test run ./demo $(if $(ONCE),--once)
+	go -C test build -o ../.cache/demo ./demo
+	@.cache/demo $(if $(ONCE),--once)
 
 bench:
 	go -C test run ./bench $(ARGS)
@@ -66,4 +73,4 @@ image:
 	$(ENGINE) build --build-arg VERSION='$(VERSION)' $(IMAGE_FLAGS) --tag '$(IMAGE)' .
 
 clean:
-	rm -rf bin dist
+	rm -rf .cache bin dist

@@ -1,0 +1,46 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  schedule:
+    - cron: "17 5 * * 1" # vulnerabilities are found in code that has not changed
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+jobs:
+  make:
+    name: make ${{ matrix.targets }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        targets: [test, lint vet, e2e, dist image, vulncheck]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-go@v6
+        with:
+          go-version: "1.26"
+          check-latest: true
+          cache-dependency-path: "**/go.sum"
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/rbacgate
+          key: tools-${{ matrix.targets }}-${{ hashFiles('test/internal/tools/**') }}
+      - if: matrix.targets != 'e2e'
+        run: make ${{ matrix.targets }}
+      - if: matrix.targets == 'e2e'
+        name: Run make e2e as root
+        run: |
+          sudo .ci/packages
+          sudo --preserve-env=HOME env "PATH=$PATH" make e2e
+          sudo chown -R "$USER" ~/.cache ~/go
