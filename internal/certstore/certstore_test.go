@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -209,6 +210,29 @@ func TestOwner(t *testing.T) {
 		testkit.Check(t, syscall.Stat(filepath.Join(dir, name), &stat))
 		if stat.Uid != 65532 || stat.Gid != 65533 {
 			t.Errorf("%s belongs to %d:%d", name, stat.Uid, stat.Gid)
+		}
+	}
+}
+
+// `install` runs as root, and the gate can put anything in its directory.
+func TestSaveOpensNoMarkerButAPlainFile(t *testing.T) {
+	t.Parallel()
+	secret := testkit.File(t, "SECRET")
+	for name, plant := range map[string]func(path string) error{
+		"link": func(path string) error { return os.Symlink(secret, path) },
+		"pipe": func(path string) error { return syscall.Mkfifo(path, 0o600) },
+	} {
+		dir, pair := t.TempDir(), fixture(t, Client)
+		testkit.Check(t, plant(filepath.Join(dir, "format")))
+		saved := make(chan error, 1)
+		go func() { saved <- Open(dir, &Owner{UID: os.Getuid(), GID: os.Getgid()}).Save(Client, pair) }()
+		select {
+		case err := <-saved:
+			if err == nil || strings.Contains(err.Error(), "SECRET") {
+				t.Errorf("%s: got %v, want a refusal to read it", name, err)
+			}
+		case <-time.After(10 * time.Second):
+			t.Errorf("%s: Save hangs", name)
 		}
 	}
 }

@@ -1,27 +1,33 @@
 package certstore
 
 import (
+	"bytes"
 	"crypto/rand"
 	"errors"
+	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
-
-	"github.com/rbacgate/rbacgate/internal/reload"
 )
 
-// abandonedAfter is far longer than any write takes.
-const abandonedAfter = time.Minute
+const (
+	// abandonedAfter is far longer than any write takes.
+	abandonedAfter = time.Minute
+	maxMarker      = 1 << 10
+)
 
 // write replaces one file, after making the directory and its format marker.
 //
 // Root may be writing into a directory that the gate controls, so no name in it
-// is followed: a file is created exclusively, changed through its descriptor,
-// and renamed over whatever is there.
+// is followed: the marker is read only if it is a plain file, and a file is
+// created exclusively, changed through its descriptor, and renamed over
+// whatever is there.
 func (s *Store) write(name string, data []byte) error {
-	marked, err := s.checkFormat(reload.ReadFile)
+	marked, err := s.checkFormat(readMarker)
 	if err != nil {
 		return err
 	}
@@ -34,6 +40,25 @@ func (s *Store) write(name string, data []byte) error {
 		}
 	}
 	return s.replace(name, data)
+}
+
+// readMarker follows no link, which could lead to a secret or a device, and
+// does not wait for a pipe's writer.
+func readMarker(path string) ([]byte, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	if errors.Is(err, syscall.ELOOP) {
+		return nil, fmt.Errorf("%s is a symbolic link; remove it", path)
+	} else if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	if info, err := file.Stat(); err != nil {
+		return nil, err
+	} else if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a plain file; remove it", path)
+	}
+	data, err := io.ReadAll(io.LimitReader(file, maxMarker))
+	return bytes.TrimPrefix(data, []byte("\ufeff")), err
 }
 
 func (s *Store) makeDir() error {
