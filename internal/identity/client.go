@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"strings"
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
@@ -51,11 +52,19 @@ func (i *Identity) UpstreamCredential() (cert *tls.Certificate, token string, er
 		return nil, "", errors.New("the gate has no credential of its own")
 	case a.user.cert != nil:
 		return a.user.cert, "", nil
+	case isBootstrapToken(a.user.auth.Token):
+		return nil, "", errors.New("the gate's credential is a bootstrap token; add --rotate-certificates")
 	case a.user.auth.Token != "":
 		return nil, a.user.auth.Token, nil
 	default:
 		return nil, "", errors.New("the gate's kubeconfig holds neither a client certificate nor a token")
 	}
+}
+
+// isBootstrapToken goes by the form that Kubernetes gives them: an ID, a dot and a secret.
+func isBootstrapToken(token string) bool {
+	id, secret, _ := strings.Cut(token, ".")
+	return len(id) == 6 && len(secret) == 16
 }
 
 func noCertificate(why error) error { return fmt.Errorf("the gate's own client certificate: %w", why) }

@@ -278,3 +278,11 @@ func TestFormat1DirectoryIsEnough(t *testing.T) {
 	testkit.Check(t, l.Ready())
 	l.expectSources("csr client", "csr serving")
 }
+
+func TestBootstrapTokenInAKubeconfigNeverGoesUpstream(t *testing.T) {
+	t.Parallel()
+	path := write(t, t.TempDir(), "kubeconfig", kubeconfig("https://127.0.0.1:1", "", "token: abcdef.0123456789abcdef"))
+	if _, token, err := load(t, parse(t, "--kubeconfig="+path), Needs{API: true}).UpstreamCredential(); err == nil || token != "" {
+		t.Errorf("got the token %q and the error %v", token, err)
+	}
+}
