@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/reload"
 )
 
@@ -42,7 +43,7 @@ func readKubeconfig(path string, read reload.ReadFunc) (credentials, error) {
 func parseKubeconfig(data []byte, dir string, read reload.ReadFunc) (credentials, error) {
 	config, err := clientcmd.Load(data)
 	if err != nil {
-		return credentials{}, withoutSecrets(err)
+		return credentials{}, kube.WithoutSecrets(err)
 	}
 	context := config.Contexts[config.CurrentContext]
 	if context == nil {
@@ -64,18 +65,6 @@ func parseKubeconfig(data []byte, dir string, read reload.ReadFunc) (credentials
 		return credentials{}, err
 	}
 	return embed(cluster, auth, read)
-}
-
-// withoutSecrets keeps only those parsing errors that are known not to quote the
-// file. The one for a duplicate name goes on to print every user, token and all.
-func withoutSecrets(err error) error {
-	message, _, _ := strings.Cut(err.Error(), " in list: ")
-	for _, start := range []string{"yaml: line ", "yaml: found ", "json: cannot unmarshal ", "illegal base64 ", "no kind ", "duplicate name "} {
-		if _, rest, ok := strings.Cut(message, start); ok {
-			return fmt.Errorf("not a valid kubeconfig: %s%s", start, rest)
-		}
-	}
-	return errors.New("not a valid kubeconfig")
 }
 
 // readServiceAccount finds what rest.InClusterConfig finds.

@@ -1,6 +1,10 @@
 package kube
 
 import (
+	"errors"
+	"fmt"
+	"strings"
+
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 )
@@ -12,5 +16,30 @@ func FindConfig(path string) (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = path
 	rules.MigrationRules = nil
-	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{}).ClientConfig()
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{}).ClientConfig()
+	if err == nil {
+		return config, nil
+	}
+	// client-go gives the cause only as text, for each file that failed.
+	failures := strings.Split(err.Error(), `error loading config file "`)
+	if len(failures) == 1 {
+		return nil, err
+	}
+	file, cause, _ := strings.Cut(failures[1], `": `)
+	if !strings.HasPrefix(cause, "open ") && !strings.HasPrefix(cause, "read ") {
+		cause = WithoutSecrets(errors.New(cause)).Error()
+	}
+	return nil, fmt.Errorf("%s: %s", file, cause)
+}
+
+// WithoutSecrets keeps only those errors of parsing a kubeconfig that are known not
+// to quote it. The one for a duplicate name goes on to print every user, token and all.
+func WithoutSecrets(err error) error {
+	message, _, _ := strings.Cut(err.Error(), " in list: ")
+	for _, start := range []string{"yaml: line ", "yaml: found ", "json: cannot unmarshal ", "illegal base64 ", "no kind ", "duplicate name "} {
+		if _, rest, ok := strings.Cut(message, start); ok {
+			return fmt.Errorf("not a valid kubeconfig: %s%s", start, rest)
+		}
+	}
+	return errors.New("not a valid kubeconfig")
 }
