@@ -1,6 +1,7 @@
 package install
 
 import (
+	"bytes"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/kube"
 )
 
 // credentials is all that one sidecar is given. It is made in memory before
@@ -82,7 +84,9 @@ func (r *run) certificate(name string, p profile) (*tls.Certificate, error) {
 	source := "a certificate signed with " + caFile
 	if r.CertificatesFrom != "" {
 		source = filepath.Join(r.CertificatesFrom, name+".crt")
-		pair, err = loadPair(source)
+		if pair, err = loadPair(source); err == nil {
+			err = checkIsNoComponents(pair, filepath.Dir(caFile))
+		}
 	} else if pair, err = loadPair(caFile); err == nil {
 		pair, err = p.sign(pair)
 	}
@@ -93,6 +97,18 @@ func (r *run) certificate(name string, p profile) (*tls.Certificate, error) {
 		return nil, fmt.Errorf("%s: %w", source, err)
 	}
 	return pair, nil
+}
+
+// checkIsNoComponents refuses the keys in kubeadm's directory that would do for a
+// serving certificate. With one, a sidecar could pass as the API server or write to etcd.
+func checkIsNoComponents(pair *tls.Certificate, pkiDir string) error {
+	for _, name := range []string{"apiserver.crt", "etcd/server.crt", "etcd/peer.crt"} {
+		path := filepath.Join(pkiDir, name)
+		if chain, err := certutil.CertsFromFile(path); err == nil && bytes.Equal(chain[0].RawSubjectPublicKeyInfo, pair.Leaf.RawSubjectPublicKeyInfo) {
+			return fmt.Errorf("it has the key of %s, which a sidecar must not hold", path)
+		}
+	}
+	return nil
 }
 
 // clientCAFile follows kubeadm's certificatesDir, by way of the API server's flags.
@@ -125,7 +141,7 @@ func bootstrapKubeconfig(path string) ([]byte, error) {
 }
 
 func loadKubeconfig(path string) (*rest.Config, error) {
-	config, err := clientcmd.BuildConfigFromFlags("", path)
+	config, err := kube.FindConfig(path)
 	if err == nil {
 		err = rest.LoadTLSFiles(config)
 	}

@@ -68,6 +68,9 @@ func TestBootstrapKubeconfig(t *testing.T) {
 	n.put("/b.conf", n.kubeconfig("https://lb:6443", &clientcmdapi.AuthInfo{ClientCertificateData: []byte("admin"), ClientKeyData: []byte("admin")}))
 	wantText(t, n.fail(installArgs(flag)...), "holds no bootstrap token")
 
+	n.put("/b.conf", "apiVersion: v1\nkind: Config\nusers: [{name: a, user: {token: SECRET}}, {name: a, user: {}}]")
+	wantNoText(t, n.fail(installArgs(flag)...), "SECRET")
+
 	n.put("/b.conf", n.kubeconfig("https://lb:6443", &clientcmdapi.AuthInfo{Token: "abcdef.0123456789abcdef"}))
 	wantText(t, n.fail(installArgs(flag, everything)...), "kube-apiserver needs the CA's key")
 	wantNoText(t, n.run(installArgs(flag, "--dry-run")...), "0123456789abcdef")
@@ -95,6 +98,9 @@ func TestCertificatesFromFiles(t *testing.T) {
 	admin, expired := clientProfile(testNode()), clientProfile(testNode())
 	admin.subject.Organization = []string{names.GatesGroup, "system:masters"}
 	expired.lifetime = time.Nanosecond
+	apiServers, etcds := sign(servingProfile(testNode()), n.ca), sign(servingProfile(testNode()), newCA(t))
+	n.putPair("/etc/kubernetes/pki/apiserver", apiServers)
+	n.putPair("/etc/kubernetes/pki/etcd/peer", etcds)
 	for _, bad := range []struct {
 		name string
 		pair *tls.Certificate
@@ -106,6 +112,8 @@ func TestCertificatesFromFiles(t *testing.T) {
 		{"health", good["client"], "its subject is"},
 		{"serving", good["client"], "key usage"},
 		{"serving", n.ca, "it is a CA"},
+		{"serving", apiServers, "pki/apiserver.crt"},
+		{"serving", etcds, "pki/etcd/peer.crt"},
 		{"serving", sign(servingProfile(node{"x", testNode().ips[:1]}), n.ca), "not fd00::1"},
 		{"serving", &tls.Certificate{Certificate: good["serving"].Certificate, PrivateKey: good["client"].PrivateKey}, "does not match"},
 	} {

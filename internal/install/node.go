@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/rbacgate/rbacgate/internal/kube"
@@ -35,7 +34,7 @@ func (r *run) findNode(ctx context.Context) (node, error) {
 	if n.name != "" && len(n.ips) > 0 {
 		return n, nil
 	}
-	config, err := clientcmd.BuildConfigFromFlags("", r.disk.path(kubeletKubeconfig))
+	config, err := kube.FindConfig(r.disk.path(kubeletKubeconfig))
 	if err != nil {
 		return n, err
 	}
