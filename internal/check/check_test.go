@@ -5,15 +5,24 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/base64"
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/names"
+	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
 func TestPodTargets(t *testing.T) {
@@ -85,6 +94,84 @@ func TestNewestStuck(t *testing.T) {
 		}
 		if got != want {
 			t.Errorf("%s: got %q, want %q", history, got, want)
+		}
+	}
+}
+
+// checkerFor returns a Checker whose API server has these replies, by the end of the path.
+func checkerFor(t *testing.T, replies map[string]any) *Checker {
+	t.Helper()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		for suffix, reply := range replies {
+			if strings.HasSuffix(r.URL.Path, suffix) {
+				_ = json.NewEncoder(w).Encode(reply)
+				return
+			}
+		}
+		http.NotFound(w, r)
+	}))
+	t.Cleanup(server.Close)
+	c := &Checker{timeout: time.Minute}
+	testkit.Check(t, c.useCluster(&rest.Config{Host: server.URL}))
+	return c
+}
+
+type object = map[string]any
+
+func pendingRequest(t *testing.T, name, user string) object {
+	t.Helper()
+	_, key, _ := ed25519.GenerateKey(rand.Reader)
+	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{Subject: names.ServingSubject("cp")}, key)
+	testkit.Check(t, err)
+	return object{"metadata": object{"name": name, "uid": name}, "spec": object{
+		"username": user, "request": pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}),
+	}}
+}
+
+func onControlPlane() target {
+	pod := &gatePod{}
+	pod.Spec.NodeName = "cp"
+	return target{gate: pod}
+}
+
+func TestAnotherNodeCannotPlantARequest(t *testing.T) {
+	fromPod := pendingRequest(t, "planted", "system:serviceaccount:rbacgate-system:rbacgate")
+	fromPod["spec"].(object)["extra"] = object{"authentication.kubernetes.io/node-name": []string{"worker"}}
+	for _, request := range []object{
+		pendingRequest(t, "--server=worker:10249", names.GateUserPrefix+"cp"),
+		pendingRequest(t, "planted", names.GateUserPrefix+"worker"),
+		pendingRequest(t, "planted", "system:node:worker"),
+		fromPod,
+	} {
+		c := checkerFor(t, map[string]any{"/certificatesigningrequests": object{"items": []object{request}}})
+		if f := c.stuckRequest(t.Context(), onControlPlane(), trust, "self-signed"); f != nil {
+			t.Errorf("got %q, with the commands %q", f.cause, f.commands)
+		}
+	}
+}
+
+func TestApproverIsTheOneThatMayApprove(t *testing.T) {
+	deploymentIn := func(namespace string) object {
+		return object{"metadata": object{"name": "rbacgate-approver", "namespace": namespace}}
+	}
+	c := checkerFor(t, map[string]any{
+		"/certificatesigningrequests": object{"items": []object{pendingRequest(t, "own", names.GateUserPrefix+"cp")}},
+		"/deployments":                object{"items": []object{deploymentIn("a-tenant"), deploymentIn("gates")}},
+		"/clusterrolebindings":        object{"items": []object{{"subjects": []object{{"kind": "ServiceAccount", "namespace": "gates"}}}}},
+	})
+	testkit.Contains(t, c.stuckRequest(t.Context(), onControlPlane(), trust, "self-signed").commands[0], "--namespace=gates")
+}
+
+func TestGateCannotChooseWhoIsGranted(t *testing.T) {
+	claims := base64.RawURLEncoding.EncodeToString([]byte(`{"sub":"system:serviceaccount:monitoring:prometheus"}`))
+	for token, want := range map[string]string{"opaque": "--user=USER", "a." + claims + ".b": "--serviceaccount=monitoring:prometheus"} {
+		for _, path := range []string{"/metrics", "/other"} {
+			c := &Checker{credential: readToken(testkit.File(t, token), &cli.Problems{})}
+			answer := reply{status: http.StatusForbidden, message: fmt.Sprintf(`forbidden: user "intruder" cannot get path %q`, path)}
+			commands := strings.Join(c.unauthorized(t.Context(), target{url: &url.URL{Path: "/metrics"}}, answer).commands, "\n")
+			if !strings.Contains(commands, want) || strings.Contains(commands, "intruder") {
+				t.Errorf("want %s, got:\n%s", want, commands)
+			}
 		}
 	}
 }

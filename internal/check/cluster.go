@@ -21,6 +21,7 @@ type cluster struct {
 	events    cachedList[event]
 	nodes     cachedList[node]
 	approvers cachedList[deployment]
+	bindings  cachedList[roleBinding]
 }
 
 func (c *cluster) get(ctx context.Context, path string, out any) error {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"unicode"
@@ -50,7 +52,23 @@ func readToken(path string, problems *cli.Problems) credential {
 	} else if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r >= unicode.MaxASCII }) {
 		problems.Add("--token-file", path, "does not hold one token and nothing else", "write it with: kubectl create token NAME > FILE")
 	}
-	return credential{token: token, description: "the token in " + path}
+	return credential{token: token, description: "the token in " + path, user: accountUserOf(token)}
+}
+
+// accountUserOf returns the user of a service account's token, or "" for any other.
+func accountUserOf(token string) string {
+	parts := strings.Split(token, ".")
+	if len(parts) != 3 {
+		return ""
+	}
+	var claims struct {
+		Subject string `json:"sub"`
+	}
+	payload, err := base64.RawURLEncoding.DecodeString(parts[1])
+	if err != nil || json.Unmarshal(payload, &claims) != nil || parseAccountUser(claims.Subject).name == "" {
+		return ""
+	}
+	return claims.Subject
 }
 
 type serviceAccount struct{ namespace, name string }

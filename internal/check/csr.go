@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -18,8 +19,10 @@ import (
 type certificateRequest struct {
 	Metadata metav1.ObjectMeta `json:"metadata"`
 	Spec     struct {
-		Request    []byte `json:"request"`
-		SignerName string `json:"signerName"`
+		Request    []byte              `json:"request"`
+		SignerName string              `json:"signerName"`
+		Username   string              `json:"username"`
+		Extra      map[string][]string `json:"extra"`
 	} `json:"spec"`
 	Status struct {
 		Certificate []byte      `json:"certificate"`
@@ -51,6 +54,14 @@ type deployment struct {
 	} `json:"status"`
 }
 
+type roleBinding struct {
+	Subjects []bindingSubject `json:"subjects"`
+}
+
+type bindingSubject struct {
+	Namespace string `json:"namespace"`
+}
+
 // state returns the condition that decides the request, or one of type Pending.
 func (r *certificateRequest) state() condition {
 	// A signer adds Failed to a request that is Approved.
@@ -72,6 +83,15 @@ func (r *certificateRequest) commonName() string {
 		return ""
 	}
 	return request.Subject.CommonName
+}
+
+// planted reports whether the request cannot be that of a gate on node. Any node
+// can make one under another's subject, and with a name that reads as a flag.
+func (r *certificateRequest) planted(node string) bool {
+	maker, isGate := strings.CutPrefix(r.Spec.Username, names.GateUserPrefix)
+	podNodes := r.Spec.Extra["authentication.kubernetes.io/node-name"]
+	return len(validation.IsDNS1123Subdomain(r.Metadata.Name)) > 0 || strings.HasPrefix(r.Spec.Username, "system:node:") ||
+		(isGate && maker != node) || (len(podNodes) > 0 && podNodes[0] != node)
 }
 
 // newestStuck returns the latest request for one of the common names that has
@@ -115,6 +135,7 @@ func (c *Checker) stuckRequest(ctx context.Context, t target, s step, symptom st
 	if s == trust {
 		commonNames = append(commonNames, names.ServingSubject(node).CommonName)
 	}
+	requests = slices.DeleteFunc(slices.Clone(requests), func(r certificateRequest) bool { return r.planted(node) })
 	r := newestStuck(requests, commonNames...)
 	if r == nil {
 		return nil
@@ -142,11 +163,7 @@ func (c *Checker) stuckRequest(ctx context.Context, t target, s step, symptom st
 
 func (c *Checker) explainPending(ctx context.Context, r *certificateRequest, f *failure) {
 	reason := c.cluster.pendingReason(ctx, r)
-	approvers, err := c.cluster.approvers.get(ctx, c.cluster, "/apis/apps/v1/deployments?fieldSelector=metadata.name%3Drbacgate-approver")
-	var approver *deployment
-	if len(approvers) > 0 {
-		approver = &approvers[0]
-	}
+	approver, err := c.cluster.approver(ctx)
 
 	f.cause += "Pending: "
 	f.commands = []string{c.kubectl("describe", "csr", r.Metadata.Name)}
@@ -176,6 +193,20 @@ func (c *Checker) explainPending(ctx context.Context, r *certificateRequest, f *
 		f.advice = "see that it trusts this requester and watches the signer " + r.Spec.SignerName
 		f.commands = append(f.commands, c.onApprover(approver, "logs", "--tail=20"))
 	}
+}
+
+// approver returns the approver's Deployment, or nil. Anyone with a namespace can
+// give one that name, so only the namespace that holds the approver's rights counts.
+func (c *cluster) approver(ctx context.Context) (*deployment, error) {
+	const named = "?fieldSelector=metadata.name%3Drbacgate-approver"
+	bindings, errBindings := c.bindings.get(ctx, c, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"+named)
+	deployments, err := c.approvers.get(ctx, c, "/apis/apps/v1/deployments"+named)
+	for i, candidate := range deployments {
+		if len(bindings) > 0 && slices.Contains(bindings[0].Subjects, bindingSubject{candidate.Metadata.Namespace}) {
+			return &deployments[i], nil
+		}
+	}
+	return nil, errors.Join(errBindings, err)
 }
 
 // pendingReason returns what the approver last said it misses, or "".

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -29,11 +30,10 @@ func (c *Checker) unauthorized(ctx context.Context, t target, answer reply) *fai
 	if answer.status != http.StatusForbidden {
 		return c.undecided(ctx, t, authorization, answer)
 	}
-	var user, path string
-	_, notAPath := fmt.Sscanf(answer.message, "forbidden: user %q cannot get path %q", &user, &path)
-	if c.credential.user != "" {
-		user = c.credential.user
-	}
+	var path string
+	_, notAPath := fmt.Sscanf(answer.message, "forbidden: user %q cannot get path %q", new(string), &path)
+	// Never the user that the gate names, which could be its own.
+	user := cmp.Or(c.credential.user, "USER")
 	subject := "--user=" + user
 	if account := parseAccountUser(user); account.name != "" {
 		subject = "--serviceaccount=" + account.namespace + ":" + account.name
