@@ -175,12 +175,12 @@ func (r *run) saveCredentials(c change, creds credentials) error {
 		}
 	}
 	dir := r.disk.path(configDir(c.component))
-	if err := errors.Join(os.Chown(dir, -1, r.gate.GID), os.Chmod(dir, 0o750)); err != nil || !c.rotates() {
+	if err := errors.Join(os.Chown(dir, -1, r.gate.GID), os.Chmod(dir, 0o750)); err != nil || !c.rotates() { //nolint:gosec // a directory
 		return err
 	}
 	// Left to the kubelet, the directory would be root's.
 	dir = r.disk.path(certsDir(c.component))
-	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chown(dir, r.gate.UID, r.gate.GID), os.Chmod(dir, 0o700)); err != nil {
+	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chown(dir, r.gate.UID, r.gate.GID), os.Chmod(dir, 0o700)); err != nil { //nolint:gosec // a directory
 		return err
 	}
 	store := certstore.Open(dir, &r.gate)
