@@ -125,7 +125,7 @@ func (c *Client) Delete(ctx context.Context, path string) error {
 	return c.call(ctx, http.MethodDelete, path, nil, nil)
 }
 
-// Stream returns the body of a GET, such as a watch. The caller closes it.
+// Stream returns the JSON body of a GET, such as a watch. The caller closes it.
 func (c *Client) Stream(ctx context.Context, path string) (io.ReadCloser, error) {
 	return c.send(ctx, http.MethodGet, path, nil)
 }
@@ -173,7 +173,7 @@ func (c *Client) send(ctx context.Context, method, path string, in any) (io.Read
 		return nil, err
 	}
 	if response.StatusCode/100 == 2 {
-		return response.Body, nil
+		return &shallow{ReadCloser: response.Body}, nil
 	}
 	defer func() { _ = response.Body.Close() }()
 	var status metav1.Status
