@@ -3,10 +3,12 @@ package certificates
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -20,25 +22,24 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
-// Both certificates start due, and the signer then cuts each to 20 s, which
-// leaves a renewal 2 s at the least.
+// A renewal has only 10 to 30% of a certificate's life, which at five lives to
+// a test is less than a loaded machine can stall. So the first rotations are
+// brought on by storing a certificate that is due, and the last comes by itself,
+// from a certificate that happens to leave it a wide margin.
 func TestFiveRotationsUnderLoad(t *testing.T) {
 	t.Parallel()
-	const rotations = 5
-	s := newSite(t, cluster.Options{SigningDuration: 20 * time.Second})
-	n := s.newNode(t).register().install(due, due)
+	const rotations, lifetime, margin = 5, 75 * time.Second, 15 * time.Second
+	s := newSite(t, cluster.Options{SigningDuration: lifetime})
+	s.startApprover(t)
+	n := s.newNode(t).register().install(young, young)
 
 	var shownToUpstream, shownToScrapers serials
 	n.upstream = gate.NewUpstream(t, gate.UpstreamOptions{
 		TLS:     &tls.Config{Certificates: []tls.Certificate{s.CA.Server().TLS()}, ClientCAs: s.CA.Pool(), ClientAuth: tls.RequireAndVerifyClientCert},
 		Handler: func(_ http.ResponseWriter, r *http.Request) { shownToUpstream.add(r.TLS) },
 	}).URL
-	// The API server checks the certificate of each review, so a connection that
-	// kept an old one would fail a scrape within seconds.
 	g := n.start("--upstream-credential=self", "--allow-paths=/metrics", "--upstream-ca-file="+s.CAFile,
 		"--token-cache-ttl=200ms", "--authorized-cache-ttl=200ms")
-	n.awaitPending(certstore.Client)
-	n.awaitPending(certstore.Serving)
 
 	metrics := g.URL("default") + "/metrics"
 	ctx, stop := context.WithCancel(t.Context())
@@ -62,17 +63,36 @@ func TestFiveRotationsUnderLoad(t *testing.T) {
 			}
 		})
 	}
-	for seen := 1; seen <= rotations+1 && !t.Failed(); seen++ {
+	shown := map[certstore.Usage]*serials{certstore.Client: &shownToUpstream, certstore.Serving: &shownToScrapers}
+	issues := map[certstore.Usage][]string{}
+	awaitRotation := func(usage certstore.Usage) {
 		gate.Eventually(t, func() error {
-			if client, serving := shownToUpstream.count(), shownToScrapers.count(); min(client, serving) < seen && !t.Failed() {
-				return fmt.Errorf("saw %d client and %d serving certificates, want %d", client, serving, seen)
+			lines := g.Lines("certificate issued", "usage="+string(usage))
+			if ctx.Err() != nil {
+				t.FailNow()
 			}
+			if len(lines) == len(issues[usage]) || !shown[usage].has(n.stored(usage)) {
+				return fmt.Errorf("no new %s certificate is in use", usage)
+			}
+			issues[usage] = lines
 			return nil
 		})
-		if seen == 1 {
-			s.startApprover(t)
+	}
+	rotateNow := func(usage certstore.Usage) {
+		n.save(usage, n.issue(s.CA, usage, due))
+		awaitRotation(usage)
+	}
+	for range rotations - 1 {
+		rotateNow(certstore.Client)
+		rotateNow(certstore.Serving)
+	}
+	for _, usage := range usages {
+		for renewalMargin(t, issues[usage]) < margin {
+			rotateNow(usage)
 		}
 	}
+	awaitRotation(certstore.Client)
+	awaitRotation(certstore.Serving)
 	stop()
 	scrapers.Wait()
 	g.Stop()
@@ -91,9 +111,30 @@ func TestFiveRotationsUnderLoad(t *testing.T) {
 			t.Errorf("%s: %d CSRs with %d keys for %d rotations", usage, len(requests), len(keys), issued)
 		}
 	}
+	// The API server records the certificate of the connection that each request came on.
+	shownToAPIServer := map[string]bool{}
+	for _, request := range n.requests(certstore.Serving) {
+		shownToAPIServer[fmt.Sprint(request.Spec.Extra["authentication.kubernetes.io/credential-id"])] = true
+	}
+	if len(shownToAPIServer) < rotations-1 {
+		t.Errorf("the API server saw only the client certificates %v", shownToAPIServer)
+	}
 }
 
-// serials counts the different certificates that peers have shown.
+// renewalMargin returns how long before its expiry the last certificate issued will be renewed.
+func renewalMargin(t *testing.T, issues []string) time.Duration {
+	t.Helper()
+	at := func(key string) time.Time {
+		_, rest, _ := strings.Cut(issues[len(issues)-1], " "+key+"=")
+		value, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
+		parsed, err := time.Parse(time.RFC3339, value)
+		check(t, err)
+		return parsed
+	}
+	return at("expires").Sub(at("renews"))
+}
+
+// serials holds the different certificates that peers have shown.
 type serials struct {
 	mu   sync.Mutex
 	seen []string
@@ -107,10 +148,10 @@ func (s *serials) add(state *tls.ConnectionState) {
 	}
 }
 
-func (s *serials) count() int {
+func (s *serials) has(leaf *x509.Certificate) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.seen)
+	return slices.Contains(s.seen, leaf.SerialNumber.String())
 }
 
 func testNewSANs(t *testing.T, s *site) {
