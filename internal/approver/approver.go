@@ -87,6 +87,9 @@ func (a *approver) csrChanged(csr *csrObject, deleted bool) {
 	name := csr.Metadata.Name
 	// The API server does not limit a CSR's name, and a gate's is never this long.
 	if who, ours := a.settings.requesterOf(csr); ours && !deleted && len(name) <= validation.DNS1123SubdomainMaxLength {
+		if a.settings.distrusts(who, &csr.Spec) {
+			who.node = "" // or any pod that may make requests could crowd out its node's gate
+		}
 		a.queue.add(name, who.node)
 	} else {
 		a.queue.remove(name)

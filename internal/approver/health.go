@@ -12,6 +12,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/rbacgate/rbacgate/internal/conns"
 )
 
 const (
@@ -19,6 +21,8 @@ const (
 	operationDecide = "decide"
 
 	healthTimeout = 10 * time.Second
+	// Any pod can connect. Past this many, the address that holds the most loses one.
+	healthConnections = 128
 )
 
 type metrics struct {
@@ -78,6 +82,8 @@ func (a *approver) serveHealth(ctx context.Context) (stop func(), err error) {
 		ErrorLog:       slog.NewLogLogger(a.log.Handler(), slog.LevelDebug),
 	}
 	a.log.Info("listening", "listener", "health", "address", listener.Addr().String())
-	go func() { _ = server.Serve(listener) }()
-	return func() { _ = server.Close() }, nil
+	server.SetKeepAlivesEnabled(false)
+	table := conns.NewTable(healthConnections, healthTimeout, prometheus.NewRegistry()) // its metrics are the gate's
+	go func() { _ = server.Serve(table.Listen(listener, nil)) }()
+	return func() { _ = server.Close(); table.CloseAll() }, nil
 }

@@ -2,6 +2,7 @@ package approver
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 )
@@ -12,6 +13,10 @@ const (
 	batchSize    = 64
 	batchPerNode = 4
 )
+
+// maxPerNode bounds the memory that such a flood takes. Beyond it a node's
+// oldest request is forgotten, and stays as it is.
+const maxPerNode = 256
 
 type entryState int
 
@@ -37,13 +42,17 @@ type entry struct {
 type queue struct {
 	mu      sync.Mutex
 	entries map[string]*entry
+	byNode  map[string][]*entry // oldest first
 	due     map[string][]*entry // by node
 	turns   []string            // the keys of due, in the order that they are served
 	signal  chan struct{}
 }
 
 func newQueue() *queue {
-	return &queue{entries: map[string]*entry{}, due: map[string][]*entry{}, signal: make(chan struct{}, 1)}
+	return &queue{
+		entries: map[string]*entry{}, byNode: map[string][]*entry{}, due: map[string][]*entry{},
+		signal: make(chan struct{}, 1),
+	}
 }
 
 func (q *queue) len() int {
@@ -59,8 +68,11 @@ func (q *queue) add(name, node string) {
 	e := q.entries[name]
 	if e == nil || e.node != node {
 		q.drop(e)
+		if held := q.byNode[node]; len(held) == maxPerNode {
+			q.drop(held[0])
+		}
 		e = &entry{name: name, node: node}
-		q.entries[name] = e
+		q.entries[name], q.byNode[node] = e, append(q.byNode[node], e)
 	}
 	q.wake(e)
 }
@@ -111,14 +123,12 @@ func (q *queue) take() (batch []*entry) {
 		node := q.turns[0]
 		q.turns = q.turns[1:]
 		waiting := q.due[node]
-		for taken := 0; taken < batchPerNode && len(waiting) > 0; waiting = waiting[1:] {
-			if e := waiting[0]; e.state == due {
-				e.state, e.changed = running, false
-				batch = append(batch, e)
-				taken++
-			}
+		taken := min(len(waiting), batchPerNode)
+		for _, e := range waiting[:taken] {
+			e.state, e.changed = running, false
+			batch = append(batch, e)
 		}
-		if q.due[node] = waiting; len(waiting) > 0 {
+		if q.due[node] = waiting[taken:]; len(waiting) > taken {
 			again = append(again, node)
 		} else {
 			delete(q.due, node)
@@ -180,7 +190,7 @@ func (q *queue) wake(e *entry) {
 		e.changed = true
 	case resting:
 		e.leave(due)
-		if len(q.due[e.node]) == 0 {
+		if _, hasTurn := q.due[e.node]; !hasTurn {
 			q.turns = append(q.turns, e.node)
 		}
 		q.due[e.node] = append(q.due[e.node], e)
@@ -193,10 +203,18 @@ func (q *queue) wake(e *entry) {
 }
 
 func (q *queue) drop(e *entry) {
-	if e != nil && e.state != gone {
-		e.leave(gone)
-		delete(q.entries, e.name)
+	if e == nil || e.state == gone {
+		return
 	}
+	isIt := func(other *entry) bool { return other == e }
+	if e.state == due {
+		q.due[e.node] = slices.DeleteFunc(q.due[e.node], isIt)
+	}
+	if q.byNode[e.node] = slices.DeleteFunc(q.byNode[e.node], isIt); len(q.byNode[e.node]) == 0 {
+		delete(q.byNode, e.node)
+	}
+	e.leave(gone)
+	delete(q.entries, e.name)
 }
 
 func (e *entry) leave(next entryState) {

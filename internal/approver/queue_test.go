@@ -1,11 +1,18 @@
 package approver
 
 import (
+	"encoding/json"
 	"fmt"
+	"log/slog"
 	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/rbacgate/rbacgate/internal/names"
+	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
 func namesOf(batch []*entry) (names []string) {
@@ -27,7 +34,7 @@ func expectBatch(t *testing.T, q *queue, want ...string) []*entry {
 
 func TestFloodDoesNotDelayOtherNodes(t *testing.T) {
 	q := newQueue()
-	for i := range 10000 {
+	for i := range maxPerNode {
 		q.add(fmt.Sprint("flood-", i), "liar")
 	}
 	q.add("honest", "cp")
@@ -36,7 +43,7 @@ func TestFloodDoesNotDelayOtherNodes(t *testing.T) {
 	for batch := q.take(); len(batch) > 0; batch = q.take() {
 		served += len(batch)
 	}
-	if served != 10000 {
+	if served != maxPerNode {
 		t.Errorf("served %d of the flood", served)
 	}
 }
@@ -96,4 +103,29 @@ func TestRetriesBackOff(t *testing.T) {
 			t.Errorf("the last wait was %s", waited)
 		}
 	})
+}
+
+func TestFloodTakesBoundedMemory(t *testing.T) {
+	q := newQueue()
+	q.add("honest", "cp")
+	for i := range 10000 {
+		q.add(fmt.Sprint("flood-", i), "liar")
+	}
+	if held := max(q.len(), len(q.due["liar"])); held != maxPerNode+1 {
+		t.Errorf("the queue holds %d requests", held)
+	}
+	expectBatch(t, q, "flood-9744", "flood-9745", "flood-9746", "flood-9747", "honest")
+}
+
+func TestUntrustedPodCannotCrowdOutItsNodesGate(t *testing.T) {
+	a := must(newApprover(&rest.Config{}, must(parseSettings()), slog.New(slog.DiscardHandler)))
+	a.queue.add("honest", "cp")
+	csr := &csrObject{Spec: csrSpec{SignerName: names.ClientSigner, Username: serviceAccountPrefix + "tenant:default",
+		Extra: map[string][]string{extraPodUID: {"p"}, extraNodeName: {"cp"}, extraNodeUID: {"n"}}}}
+	testkit.Check(t, json.Unmarshal([]byte(`{"labels": {"`+names.UsageLabel+`": "client"}}`), &csr.Metadata))
+	for i := range 2 * maxPerNode {
+		csr.Metadata.Name = fmt.Sprint("flood-", i)
+		a.csrChanged(csr, false)
+	}
+	expectBatch(t, a.queue, "flood-256", "flood-257", "flood-258", "flood-259", "honest")
 }

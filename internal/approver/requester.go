@@ -58,6 +58,10 @@ func (s *Settings) requesterOf(csr *csrObject) (requester, bool) {
 	return who, true
 }
 
+func (s *Settings) distrusts(who requester, spec *csrSpec) bool {
+	return who.credential == serviceAccountToken && !slices.Contains(s.trustedUsers, spec.Username)
+}
+
 // podRequester takes the node only from a token that is bound to a pod. One that
 // is bound to a Node has the same extras, but says nothing of where it runs.
 func podRequester(extra map[string][]string) requester {

@@ -4,7 +4,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/rbacgate/rbacgate/internal/names"
@@ -104,7 +103,7 @@ func judge(r *request, rules []rule) verdict {
 }
 
 func checkTrustedAccount(r *request) error {
-	if r.who.credential == serviceAccountToken && !slices.Contains(r.settings.trustedUsers, r.spec.Username) {
+	if r.settings.distrusts(r.who, r.spec) {
 		return fmt.Errorf("%.400q is not among the approver's --trusted-service-accounts", r.spec.Username)
 	}
 	return nil
