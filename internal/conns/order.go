@@ -30,33 +30,41 @@ func (s set) first(before func(a, b *Conn) bool) *Conn {
 // leastDeserving orders connections for closing when there are too many. First
 // come those never authorized, from the address with the most, and of those the
 // ones that have not said hello. Then come idle authorized ones.
-func leastDeserving(a, b *Conn) bool {
-	aAuthorized, bAuthorized := a.standing() == Authorized, b.standing() == Authorized
-	aHolds, bHolds := max(a.source.unauthorized, fewConns), max(b.source.unauthorized, fewConns)
-	switch {
-	case aAuthorized != bAuthorized:
-		return bAuthorized
-	case aAuthorized:
-	case aHolds != bHolds:
-		return aHolds > bHolds
-	case a.hasSession != b.hasSession:
-		return b.hasSession
+func leastDeserving(now time.Time) func(a, b *Conn) bool {
+	return func(a, b *Conn) bool {
+		aAuthorized, bAuthorized := a.standing() == Authorized, b.standing() == Authorized
+		aHolds, bHolds := max(a.source.unauthorized, fewConns), max(b.source.unauthorized, fewConns)
+		switch {
+		case aAuthorized != bAuthorized:
+			return bAuthorized
+		case aAuthorized && a.isBusy() != b.isBusy():
+			return b.isBusy()
+		case aAuthorized:
+		case aHolds != bHolds:
+			return aHolds > bHolds
+		case a.hasSession != b.hasSession:
+			return b.hasSession
+		}
+		return mostIdle(a, b, now)
 	}
-	return mostIdle(a, b)
 }
 
 // mostSessions orders connections for closing when sessions run out.
-func mostSessions(a, b *Conn) bool {
-	if aHolds, bHolds := max(a.source.sessions, fewConns), max(b.source.sessions, fewConns); aHolds != bHolds {
-		return aHolds > bHolds
+func mostSessions(now time.Time) func(a, b *Conn) bool {
+	return func(a, b *Conn) bool {
+		if aHolds, bHolds := max(a.source.sessions, fewConns), max(b.source.sessions, fewConns); aHolds != bHolds {
+			return aHolds > bHolds
+		}
+		return mostIdle(a, b, now)
 	}
-	return mostIdle(a, b)
 }
 
-// mostIdle spares requests that were let through, and otherwise goes by age.
-func mostIdle(a, b *Conn) bool {
-	if aServed, bServed := !a.IsStranger() && a.isBusy(), !b.IsStranger() && b.isBusy(); aServed != bServed {
-		return bServed
+// mostIdle goes by age. It spares a request under way only for a connection that
+// is long idle, or endless public requests would displace every slow handshake.
+func mostIdle(a, b *Conn, now time.Time) bool {
+	longAgo := now.Add(-decisionGrace)
+	if aIdle, bIdle := !a.isBusy() && a.safeUntil.Before(longAgo), !b.isBusy() && b.safeUntil.Before(longAgo); aIdle != bIdle {
+		return aIdle
 	}
 	return a.protection().Before(b.protection())
 }

@@ -121,7 +121,7 @@ func (t *Table) add(tcp net.Conn) *Conn {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for len(t.all) >= t.maxConns || len(t.all) >= t.scarceAt && time.Now().Before(t.scarceUntil) {
-		victim := t.all.first(leastDeserving)
+		victim := t.all.first(leastDeserving(time.Now()))
 		if victim.standing() == Authorized && len(t.all) < t.maxConns {
 			break
 		}
@@ -192,7 +192,7 @@ func (t *Table) trySession(c *Conn, itsTurn bool) bool {
 		return false
 	}
 	if len(t.sessions) >= t.maxSessions {
-		victim := t.sessions.first(mostSessions)
+		victim := t.sessions.first(mostSessions(time.Now()))
 		mayGo := victim.source.sessions > c.source.sessions+1 || itsTurn && time.Now().After(victim.protection())
 		if !mayGo {
 			return false
@@ -212,7 +212,7 @@ func (t *Table) shed() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.scarceAt, t.scarceUntil = max(len(t.all)*3/4, 1), time.Now().Add(scarcity)
-	if victim := t.all.first(leastDeserving); victim != nil && victim.standing() != Authorized && time.Now().After(victim.protection()) {
+	if victim := t.all.first(leastDeserving(time.Now())); victim != nil && victim.standing() != Authorized && time.Now().After(victim.protection()) {
 		t.drop(victim, "capacity")
 	} else {
 		t.pause(retryInterval)

@@ -72,6 +72,7 @@ func TestOrderOfClosing(t *testing.T) {
 		busy, idle, public := withSession(table, 1, Authorized), withSession(table, 2, Authorized), withSession(table, 3, Public)
 		idle.EndRequest()
 		greeted := withSession(table, 4, Stranger)
+		time.Sleep(decisionGrace + time.Second)
 		silent, _ := connect(table, 5)
 		for i, next := range []*Conn{silent, greeted, public, idle} {
 			if isClosed(next) {
@@ -122,6 +123,19 @@ func TestWaitingForASession(t *testing.T) {
 		}
 		if isClosed(scraper) || len(table.sessions) != minSessions {
 			t.Errorf("scraper closed: %t; %d sessions", isClosed(scraper), len(table.sessions))
+		}
+	})
+}
+
+func TestPublicRequestsDoNotOutrankAHandshake(t *testing.T) {
+	inTable(t, 64, func(t *testing.T, table *Table) {
+		for host := range minSessions {
+			withSession(table, host, Public)
+		}
+		scraper := withSession(table, 99, Stranger)
+		time.Sleep(2 * stepGrace)
+		if withSession(table, 98, Public); isClosed(scraper) {
+			t.Error("the handshake went before older public requests")
 		}
 	})
 }
