@@ -1,0 +1,171 @@
+// Package hardening holds the built binary to docs/security.md, under floods,
+// faults and hostile input. All traffic is bounded and stays on loopback.
+//
+// Tests that load the machine run one after another. Those that mostly wait
+// are parallel, and so run after them.
+package hardening
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/proc"
+)
+
+const (
+	// memoryLimit is that of the shipped manifests, in MiB. In a container the
+	// gate gives the Go runtime three quarters of it, which here is goMemoryLimit.
+	memoryLimit   = 64
+	goMemoryLimit = "GOMEMLIMIT=48MiB"
+
+	floodAddress = "127.0.0.66"
+	otherAddress = "127.0.0.7"
+)
+
+var shared *cluster.Cluster
+
+func TestMain(m *testing.M) { cluster.Main(m, &shared, cluster.Options{}) }
+
+// target is a gate in front of an upstream, with a caller who may get every path.
+type target struct {
+	*gate.Gate
+	t        *testing.T
+	cluster  *cluster.Cluster
+	upstream *gate.Upstream
+	caller   cluster.Account
+	// address is the listener's, and url is /metrics there.
+	address, url string
+	// monitor reads the gate's own metrics, at ownURL.
+	monitor *gate.Client
+	ownURL  string
+}
+
+// start serves handler, or else an empty page. args may override any flag.
+func start(t *testing.T, c *cluster.Cluster, handler http.HandlerFunc, args ...string) *target {
+	t.Helper()
+	g := &target{t: t, cluster: c, caller: c.T(t).Caller("*"), upstream: gate.NewUpstream(t, gate.UpstreamOptions{Handler: unpooled(handler)})}
+	user, flags := gate.Credentials(t, c)
+	flags = append(flags, "--secure-listen-address=127.0.0.1:0", "--upstream="+g.upstream.URL,
+		"--client-ca-file="+c.CAFile, "--proxy-endpoints-port="+strconv.Itoa(proc.FreePort()))
+	cmd := gate.Command(t, append(flags, args...)...)
+	cmd.Env = append(cmd.Env, goMemoryLimit)
+	g.Gate = gate.StartCommand(t, cmd)
+	g.User = user
+	g.address, g.url = g.Address("default"), g.URL("default")+"/metrics"
+	g.ownURL = g.URL("proxy-endpoints") + "/metrics"
+	g.monitor = gate.NewClient(t, gate.ClientOptions{CA: c.CA, Cert: c.CA.Client(g.caller.User, "monitor")})
+	return g
+}
+
+// unpooled ends each connection after one reply. The gate would otherwise keep
+// some for a while on purpose, which a count of descriptors cannot tell from a leak.
+func unpooled(handler http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Connection", "close")
+		if handler != nil {
+			handler(w, r)
+		}
+	}
+}
+
+// client connects from the given address.
+func (g *target) client(from string, options gate.ClientOptions) *gate.Client {
+	options.CA = g.cluster.CA
+	client := gate.NewClient(g.t, options)
+	client.Transport.DialContext = func(ctx context.Context, _, address string) (net.Conn, error) { return dial(ctx, from, address) }
+	return client
+}
+
+// knownCaller returns a client that has been let in once.
+func (g *target) knownCaller(options gate.ClientOptions) *gate.Client {
+	g.t.Helper()
+	options.Token = g.caller.Token
+	client := g.client(otherAddress, options)
+	g.await(client, http.StatusOK)
+	return client
+}
+
+func (g *target) await(client *gate.Client, status int) {
+	g.t.Helper()
+	gate.Eventually(g.t, func() error { return client.Check(g.url, status) })
+}
+
+func (g *target) metrics() gate.Metrics {
+	g.t.Helper()
+	gate.Eventually(g.t, func() error { return g.monitor.Check(g.ownURL, http.StatusOK) })
+	return g.monitor.Metrics(g.ownURL)
+}
+
+// largeToken returns a valid token of the caller's, as large as a directory's.
+func (g *target) largeToken() string {
+	audiences := []string{cluster.Audience, strings.Repeat("a", 9<<10)}
+	return g.cluster.T(g.t).ServiceAccount(g.caller.Namespace, g.caller.Name, cluster.TokenOptions{Audiences: audiences}).Token
+}
+
+// peakMemory is the most that the gate has had resident, in MiB.
+func (g *target) peakMemory() float64 {
+	g.t.Helper()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", g.PID()))
+	if err != nil {
+		g.t.Fatal(err)
+	}
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	var kib float64
+	if _, err := fmt.Sscan(rest, &kib); err != nil {
+		g.t.Fatalf("no peak memory; is the gate running? %v", err)
+	}
+	return kib / 1024
+}
+
+func (g *target) checkMemory() {
+	g.t.Helper()
+	peak := g.peakMemory()
+	g.t.Logf("peak memory %.1f MiB", peak)
+	if peak > memoryLimit {
+		g.t.Errorf("that is over the limit of %d MiB", memoryLimit)
+	}
+}
+
+// baseline returns a function that waits until the gate has no more goroutines
+// and descriptors than now.
+func (g *target) baseline() (awaitReturn func()) {
+	g.t.Helper()
+	before := g.metrics()
+	return func() {
+		g.t.Helper()
+		gate.Eventually(g.t, func() error {
+			now := g.metrics()
+			for _, name := range []string{"rbacgate_connections", "process_open_fds", "go_goroutines"} {
+				if was := before.Sum(name); was == 0 || now.Sum(name) > was {
+					return fmt.Errorf("%s is %v, and was %v", name, now.Sum(name), was)
+				}
+			}
+			return nil
+		})
+	}
+}
+
+// dial connects from a loopback address. The kernel picks the port on
+// connecting, and closing resets, so that floods do not use up ports.
+func dial(ctx context.Context, from, address string) (net.Conn, error) {
+	const bindAddressNoPort = 24 // IP_BIND_ADDRESS_NO_PORT
+	dialer := net.Dialer{
+		LocalAddr: &net.TCPAddr{IP: net.ParseIP(from)}, Timeout: proc.Patience,
+		Control: func(_, _ string, socket syscall.RawConn) error {
+			return socket.Control(func(fd uintptr) {
+				_ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_IP, bindAddressNoPort, 1)
+				_ = syscall.SetsockoptLinger(int(fd), syscall.SOL_SOCKET, syscall.SO_LINGER, &syscall.Linger{Onoff: 1})
+			})
+		},
+	}
+	return dialer.DialContext(ctx, "tcp", address)
+}

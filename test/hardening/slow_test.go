@@ -1,0 +1,181 @@
+package hardening
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/proc"
+)
+
+const unfinishedRequest = "GET /metrics HTTP/1.1\r\nHost: gate\r\nX-Slow: "
+
+func silent(net.Conn) (io.Writer, error) { return nil, nil }
+
+// slowHello announces a TLS record of 16 KiB, and sends most of it.
+func slowHello(tcp net.Conn) (io.Writer, error) {
+	_, _ = tcp.Write(append([]byte{22, 3, 1, 0x40, 0}, make([]byte, 15<<10)...))
+	return tcp, nil
+}
+
+// longCaches keeps a busy machine's slow reviews out of tests that are not about them.
+func longCaches() []string { return []string{"--token-cache-ttl=1h", "--authorized-cache-ttl=1h"} }
+
+// withstand checks that no scraper notices attack, that the gate stays within
+// its memory, and that nothing is left afterwards.
+func (g *target) withstand(attack func()) {
+	g.t.Helper()
+	awaitBaseline := g.baseline()
+	stop := g.scrape(floodAddress, otherAddress)
+	attack()
+	stop()
+	g.checkMemory()
+	awaitBaseline()
+}
+
+func TestConnectionFlood(t *testing.T) {
+	for name, c := range map[string]struct {
+		from func(int) string
+		open func(*target) opening
+	}{
+		"silent":                 {oneAddress, func(*target) opening { return silent }},
+		"silent, many addresses": {manyAddresses, func(*target) opening { return silent }},
+		"trickled hello":         {oneAddress, func(*target) opening { return slowHello }},
+		"trickled headers":       {oneAddress, func(g *target) opening { return g.sendTLS("http/1.1", unfinishedRequest) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := start(t, shared, nil, longCaches()...)
+			g.withstand(func() {
+				defer g.flood(10_000, c.from, c.open(g))()
+				gate.Eventually(t, func() error {
+					if dropped := g.metrics().Sum("rbacgate_connections_dropped_total"); dropped < 5000 {
+						return fmt.Errorf("only %v connections were dropped", dropped)
+					}
+					return nil
+				})
+				if open := g.metrics().Sum("rbacgate_connections"); open > 1024 {
+					t.Errorf("%v connections are open", open)
+				}
+			})
+			if lines := g.Lines(floodAddress); len(lines) > 0 {
+				t.Errorf("connections that made no request were logged: %s", lines[0])
+			}
+		})
+	}
+}
+
+func TestHandshakeAndHeadersGetTenSeconds(t *testing.T) {
+	t.Parallel()
+	g := start(t, shared, nil)
+	g.knownCaller(gate.ClientOptions{})
+	var waiting sync.WaitGroup
+	for name, open := range map[string]opening{
+		"silent":                    silent,
+		"trickled hello":            slowHello,
+		"trickled headers":          g.sendTLS("http/1.1", unfinishedRequest),
+		"trickled second request":   g.sendTLS("http/1.1", get("/metrics", g.caller.Token)+unfinishedRequest),
+		"trickled HTTP/2 headers":   g.sendTLS("h2", frames(func(f *framer) {})+"\x00\x10\x00\x01\x04\x00\x00\x00\x01"),
+		"HTTP/2 without a request":  g.sendTLS("h2", frames(func(f *framer) {})),
+		"trickled body after a 401": g.sendTLS("http/1.1", "POST /metrics HTTP/1.1\r\nHost: gate\r\nContent-Length: 1000\r\n\r\n"),
+	} {
+		waiting.Go(func() {
+			began := time.Now()
+			tcp := g.connect(floodAddress, "").NetConn()
+			trickle, err := open(tcp)
+			if err != nil {
+				t.Errorf("%s: %v", name, err)
+			}
+			if strings.Contains(name, "without") {
+				trickle = nil
+			}
+			hold(t.Context(), tcp, trickle)
+			if took := time.Since(began); took > 20*time.Second || took < 10*time.Second && !strings.Contains(name, "401") {
+				t.Errorf("%s: closed after %s", name, took)
+			}
+		})
+	}
+	waiting.Wait()
+}
+
+func TestStalledReaderIsDropped(t *testing.T) {
+	t.Parallel()
+	for protocol, request := range map[string]func(token string) string{
+		"http/1.1": func(token string) string { return get("/metrics", token) },
+		// This one stalls by flow control, on a connection that is healthy.
+		"h2": func(token string) string {
+			return frames(func(f *framer) { f.request("/metrics", "authorization", "Bearer "+token) })
+		},
+	} {
+		t.Run(protocol, func(t *testing.T) {
+			t.Parallel()
+			released := make(chan struct{})
+			g := start(t, shared, func(w http.ResponseWriter, r *http.Request) {
+				if r.Header.Get("X-Small") != "" {
+					return
+				}
+				defer close(released)
+				for range 1024 {
+					if _, err := w.Write(make([]byte, 1<<20)); err != nil {
+						return
+					}
+				}
+				t.Error("the gate buffered a gigabyte")
+			}, "--write-timeout=1s")
+			warm := g.client(otherAddress, gate.ClientOptions{Token: g.caller.Token, NewConnections: true})
+			awaitBaseline := g.baseline()
+			warm.Expect(g.url, http.StatusOK, "X-Small", "yes")
+			conn := g.connect(otherAddress, protocol)
+			if _, err := io.WriteString(conn, request(g.caller.Token)); err != nil {
+				t.Fatal(err)
+			}
+			select {
+			case <-released:
+			case <-time.After(proc.Patience):
+				t.Fatal("the upstream's reply is still held")
+			}
+			if protocol == http2.NextProtoTLS {
+				_ = conn.Close() // only its stream was dropped
+			}
+			g.checkMemory()
+			awaitBaseline()
+		})
+	}
+}
+
+func TestUnauthorizedConnectionsGoFirst(t *testing.T) {
+	t.Parallel()
+	var held atomic.Int32
+	release := make(chan struct{})
+	g := start(t, shared, func(_ http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/open" {
+			return
+		}
+		held.Add(1)
+		defer held.Add(-1)
+		select {
+		case <-r.Context().Done():
+		case <-release:
+		}
+	}, append(longCaches(), "--max-connections=512", "--ignore-paths=/open", "--upstream-timeout=0")...)
+	g.withstand(func() {
+		defer close(release)
+		// Requests that anyone may make, and that never end, are no way to stay.
+		// The byte after each keeps net/http from noticing that its connection closed.
+		defer g.flood(600, manyAddresses, g.sendTLS("http/1.1", get("/open", "")+"a"))()
+		gate.Eventually(t, func() error {
+			if n := held.Load(); n > 512/4 {
+				return fmt.Errorf("the upstream holds %d requests", n)
+			}
+			return nil
+		})
+	})
+}
