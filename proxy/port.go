@@ -26,7 +26,7 @@ func (s *server) sharePort(ctx context.Context) {
 	reported := ""
 	report := func(message string, err error) {
 		if message != reported {
-			log.Warn(message, "error", err)
+			log.Warn(message, "error", err) //nolint:sloglint // one of the two constants below
 		}
 		reported = message
 	}

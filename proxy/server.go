@@ -65,7 +65,7 @@ func newServer(p *process, listener *route.Listener) (*server, error) {
 }
 
 func newTLSConfig(options Options) *tls.Config {
-	config := &tls.Config{ //nolint:gosec // TLS 1.2 unless --tls-min-version says otherwise
+	config := &tls.Config{
 		MinVersion:   options.Table.TLSMinVersion,
 		CipherSuites: options.Table.TLSCipherSuites,
 		NextProtos:   []string{"h2", "http/1.1"},

@@ -36,7 +36,7 @@ type listener struct {
 func (t *Table) Listen(tcp net.Listener, config *tls.Config) net.Listener {
 	if config != nil {
 		config = config.Clone()
-		config.VerifyPeerCertificate = checkCertificateCost
+		config.VerifyPeerCertificate = checkCertificateCost //nolint:gosec // a resumed session passed it when it began
 	}
 	l := &listener{Listener: tcp, table: t, tls: config, ready: make(chan net.Conn), closed: make(chan struct{})}
 	go l.accept()

@@ -147,7 +147,7 @@ func TestFirstRequestTimeout(t *testing.T) {
 		synctest.Wait()
 		deciding.BeginRequest()
 		early := isClosed(slow)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		synctest.Wait()
 		if early || !isClosed(slow) || isClosed(deciding) {
 			t.Errorf("closed early %t, on time %t, despite a request %t", early, isClosed(slow), isClosed(deciding))

@@ -125,7 +125,7 @@ func TestAnswersLastTheirTTL(t *testing.T) {
 			time.Sleep(c.ttl - time.Second - 1)
 			w.expect(token, c.before)
 			w.expectReviews(1)
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			w.expect(token, c.after)
 		})
 	}
@@ -139,7 +139,7 @@ func TestNothingOutlastsATokensExpiry(t *testing.T) {
 		w.change(func() { w.fault = dialError(syscall.ECONNREFUSED) })
 		time.Sleep(time.Until(w.expires) - 1)
 		w.expect("good", "yes")
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		w.expect("good", "error")
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 
@@ -65,7 +66,7 @@ func TestNoSecretIsLogged(t *testing.T) {
 	}
 	g.Stop()
 
-	secrets := append(tokens, self.Token, strings.Split(string(serving.KeyPEM), "\n")[1])
+	secrets := append(slices.Clone(tokens), self.Token, strings.Split(string(serving.KeyPEM), "\n")[1])
 	for i, secret := range secrets {
 		for _, form := range []string{secret, base64.RawURLEncoding.EncodeToString([]byte(secret))} {
 			if lines := g.Lines(form[len(form)-20:]); len(lines) > 0 {

@@ -83,8 +83,8 @@ func TestHandshakeAndHeadersGetTenSeconds(t *testing.T) {
 		"trickled hello":            slowHello,
 		"trickled headers":          g.sendTLS("http/1.1", unfinishedRequest),
 		"trickled second request":   g.sendTLS("http/1.1", get("/metrics", g.caller.Token)+unfinishedRequest),
-		"trickled HTTP/2 headers":   g.sendTLS("h2", frames(func(f *framer) {})+"\x00\x10\x00\x01\x04\x00\x00\x00\x01"),
-		"HTTP/2 without a request":  g.sendTLS("h2", frames(func(f *framer) {})),
+		"trickled HTTP/2 headers":   g.sendTLS("h2", frames(func(*framer) {})+"\x00\x10\x00\x01\x04\x00\x00\x00\x01"),
+		"HTTP/2 without a request":  g.sendTLS("h2", frames(func(*framer) {})),
 		"trickled body after a 401": g.sendTLS("http/1.1", "POST /metrics HTTP/1.1\r\nHost: gate\r\nContent-Length: 1000\r\n\r\n"),
 	} {
 		waiting.Go(func() {
