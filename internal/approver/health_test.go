@@ -30,7 +30,8 @@ func TestHealthPortKeepsFewConnectionsAndStillAnswers(t *testing.T) {
 		defer func() { _ = conn.Close() }()
 		silent = append(silent, conn)
 	}
-	response := must(http.Get("http://" + address + "/livez"))
+	response, err := http.Get("http://" + address + "/livez")
+	testkit.Check(t, err)
 	defer func() { _ = response.Body.Close() }()
 	testkit.Contains(t, string(must(io.ReadAll(response.Body))), "ok")
 
