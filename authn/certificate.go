@@ -51,16 +51,16 @@ func byCertificate(r *http.Request, roots *x509.CertPool) (*authenticator.Respon
 }
 
 func verify(presented []*x509.Certificate, roots *x509.CertPool, now time.Time) *verdict {
-	leaf, intermediates := presented[0], x509.NewCertPool()
-	for _, certificate := range presented[1:] {
-		intermediates.AddCert(certificate)
-	}
+	leaf := presented[0]
+	intermediates, leftOut := vouchedFor(presented[1:], roots, now)
 	v := &verdict{roots: roots, until: now.Add(recheckRejection)}
 	chains, err := leaf.Verify(x509.VerifyOptions{
 		Roots: roots, Intermediates: intermediates, CurrentTime: now,
 		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})
 	switch {
+	case err != nil && leftOut != nil:
+		v.err = rejected("client certificate: %v; its chain: %v", err, leftOut)
 	case err != nil:
 		v.err = rejected("client certificate: %v", err)
 	case leaf.Subject.CommonName == "":
@@ -73,6 +73,32 @@ func verify(presented []*x509.Certificate, roots *x509.CertPool, now time.Time) 
 		}}
 	}
 	return v
+}
+
+// vouchedFor returns the candidates that lead to roots, and why another does not.
+//
+// crypto/x509 works up from the leaf, so with 3 KB of self-made intermediates a
+// stranger could have it check 100 signatures, with the slowest keys there are.
+// Working down from the roots uses no key that they do not vouch for.
+func vouchedFor(candidates []*x509.Certificate, roots *x509.CertPool, now time.Time) (pool *x509.CertPool, leftOut error) {
+	options := x509.VerifyOptions{
+		Roots: roots, Intermediates: x509.NewCertPool(), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
+	}
+	for {
+		var rest []*x509.Certificate
+		leftOut = nil
+		for _, candidate := range candidates {
+			if _, err := candidate.Verify(options); err != nil {
+				rest, leftOut = append(rest, candidate), err
+			} else {
+				options.Intermediates.AddCert(candidate)
+			}
+		}
+		if len(rest) == len(candidates) {
+			return options.Intermediates, leftOut
+		}
+		candidates = rest
+	}
 }
 
 func withAuthenticated(groups []string) []string {

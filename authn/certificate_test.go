@@ -2,11 +2,14 @@ package authn_test
 
 import (
 	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"errors"
 	"net/http"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -88,6 +91,42 @@ func TestCertificateThenToken(t *testing.T) {
 		t.Run(name, func(t *testing.T) { connect(ca.Pool(), test.chain...).expect(t, test.authorization, test.want) })
 	}
 	t.Run("no CAs", func(t *testing.T) { connect(nil, good...).expect(t, "", "absent") })
+}
+
+func TestIntermediatesMayComeInAnyOrder(t *testing.T) {
+	root := testkit.SelfSigned(t, "root")
+	upper := testkit.Issue(t, root, x509.Certificate{Subject: pkix.Name{CommonName: "upper"}, IsCA: true})
+	lower := testkit.Issue(t, upper, x509.Certificate{
+		Subject: pkix.Name{CommonName: "lower"}, IsCA: true, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
+	leaf := testkit.Issue(t, lower, x509.Certificate{Subject: carolsSubject()})
+	connect(root.Pool(), leaf, lower, upper, root).expect(t, "", carol)
+	connect(root.Pool(), leaf, upper, testkit.SelfSigned(t, "lower"), lower).expect(t, "", carol)
+	connect(root.Pool(), leaf, lower).expect(t, "", "rejected")
+}
+
+// watchedCurve counts the uses of a key on it.
+type watchedCurve struct {
+	elliptic.Curve
+	uses *int
+}
+
+func (c watchedCurve) Params() *elliptic.CurveParams { *c.uses++; return c.Curve.Params() }
+
+func TestNoSignatureIsCheckedWithAStrangersKey(t *testing.T) {
+	uses, chain := 0, []*testkit.Cert{testkit.SelfSigned(t, "ca")}
+	for range 5 {
+		chain = slices.Insert(chain, 0, testkit.Issue(t, chain[0], x509.Certificate{Subject: pkix.Name{CommonName: "ca"}, IsCA: true}))
+	}
+	for _, cert := range chain {
+		key := *cert.Leaf.PublicKey.(*ecdsa.PublicKey)
+		key.Curve = watchedCurve{key.Curve, &uses}
+		cert.Leaf.PublicKey = &key
+	}
+	connect(testkit.SelfSigned(t, "ca").Pool(), chain...).expect(t, "", "rejected")
+	if uses > 0 {
+		t.Errorf("the caller's own keys were used %d times", uses)
+	}
 }
 
 func TestCertificateIsVerifiedOncePerConnection(t *testing.T) {
