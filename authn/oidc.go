@@ -72,7 +72,7 @@ type signatureCheck struct {
 	unavailable error
 }
 
-func (s *signatureCheck) VerifySignature(_ context.Context, token string) ([]byte, error) {
+func (s *signatureCheck) VerifySignature(ctx context.Context, token string) ([]byte, error) {
 	signed, err := jose.ParseSignedCompact(token, s.algorithms)
 	if err != nil {
 		return nil, err
@@ -86,11 +86,11 @@ func (s *signatureCheck) VerifySignature(_ context.Context, token string) ([]byt
 		return nil, errors.New("the token is not from --oidc-issuer")
 	}
 
-	held := s.keys.current()
+	held := s.keys.current(ctx)
 	payload, ok := held.verify(signed)
 	if !ok {
 		// The issuer may have a new key.
-		if newer := s.keys.after(held); newer != held {
+		if newer := s.keys.after(ctx, held); newer != held {
 			held = newer
 			payload, ok = held.verify(signed)
 		}

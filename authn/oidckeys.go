@@ -72,10 +72,10 @@ func (k *issuerKeys) get() *keySet {
 
 // current returns keys within their TTL or, while the issuer is away, the last
 // ones: tokens expire by themselves, and the API server does the same.
-func (k *issuerKeys) current() *keySet {
+func (k *issuerKeys) current(ctx context.Context) *keySet {
 	held := k.get()
 	if time.Since(held.checked) >= k.ttl {
-		return k.after(held)
+		return k.after(ctx, held)
 	}
 	if held.err != nil {
 		k.refresh(held) // with no wait, since it has only just failed
@@ -84,12 +84,21 @@ func (k *issuerKeys) current() *keySet {
 }
 
 // after returns the set that follows old, or old if the budget allows no fetch.
-func (k *issuerKeys) after(old *keySet) *keySet {
+// A caller who has left gets no keys, and does not wait: its request would hold
+// memory that no connection is charged for.
+func (k *issuerKeys) after(ctx context.Context, old *keySet) *keySet {
+	if ctx.Err() != nil {
+		return &keySet{err: ctx.Err()}
+	}
 	fetching := k.refresh(old)
 	if fetching == nil {
 		return k.get()
 	}
-	<-fetching
+	select {
+	case <-fetching:
+	case <-ctx.Done():
+		return &keySet{err: ctx.Err()}
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.held == old && old.err == nil {

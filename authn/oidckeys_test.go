@@ -1,12 +1,16 @@
 package authn
 
 import (
+	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"sync"
@@ -46,7 +50,7 @@ func (s *keyServer) follow(t *testing.T) *issuerKeys {
 	cas.AddCert(server.Certificate())
 	s.published.Store("first")
 	keys := newIssuerKeys(OIDCOptions{Issuer: server.URL, CAs: func() *x509.CertPool { return cas }, KeyTTL: time.Hour}, slog.New(slog.DiscardHandler))
-	expectKey(t, keys.current(), "first")
+	expectKey(t, keys.current(t.Context()), "first")
 	return keys
 }
 
@@ -70,11 +74,11 @@ func TestRequestsShareOneFetchOfTheIssuersKeys(t *testing.T) {
 	var issuer keyServer
 	keys := issuer.follow(t)
 	issuer.published.Store("second")
-	expectKey(t, keys.current(), "first")
+	expectKey(t, keys.current(t.Context()), "first")
 	outliveTTL(keys)
 	var requests sync.WaitGroup
 	for range 100 {
-		requests.Go(func() { expectKey(t, keys.current(), "second") })
+		requests.Go(func() { expectKey(t, keys.current(t.Context()), "second") })
 	}
 	requests.Wait()
 	if got := issuer.fetches.Load(); got != 2 {
@@ -87,8 +91,25 @@ func TestOutageLongAgoDoesNotKeepAWithdrawnKey(t *testing.T) {
 	keys := issuer.follow(t)
 	issuer.published.Store("")
 	outliveTTL(keys)
-	expectKey(t, keys.current(), "first")
+	expectKey(t, keys.current(t.Context()), "first")
 	issuer.published.Store("second")
 	outliveTTL(keys)
-	expectKey(t, keys.current(), "second")
+	expectKey(t, keys.current(t.Context()), "second")
+}
+
+// A request that outlived its connection would hold memory that nothing counts.
+func TestCallerWhoLeftDoesNotWaitForTheIssuer(t *testing.T) {
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = silent.Close() }()
+	issuer, encode := "https://"+silent.Addr().String(), base64.RawURLEncoding.EncodeToString
+	tokens := NewOIDC(OIDCOptions{Issuer: issuer, ClientID: "gate", Algorithms: []string{"ES256"}, KeyTTL: time.Hour}, slog.New(slog.DiscardHandler))
+	ctx, leave := context.WithCancel(t.Context())
+	time.AfterFunc(10*time.Millisecond, leave)
+	token := encode([]byte(`{"alg":"ES256"}`)) + "." + encode([]byte(`{"iss":"`+issuer+`"}`)) + ".AAAA"
+	if _, ok, err := tokens.AuthenticateToken(ctx, token); ok || !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v, %v", ok, err)
+	}
 }
