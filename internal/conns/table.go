@@ -106,11 +106,15 @@ func NewTable(maxConnections int, writeTimeout time.Duration, metrics prometheus
 	return t
 }
 
-// CloseAll closes every connection, hijacked ones included.
+// CloseAll closes every connection, hijacked ones included. A busy one is reset,
+// since an orderly close would make a short HTTP/1.0 reply look whole.
 func (t *Table) CloseAll() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for c := range t.all {
+		if c.isBusy() {
+			c.discardUnsent()
+		}
 		t.remove(c)
 	}
 }
