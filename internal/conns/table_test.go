@@ -282,6 +282,8 @@ func TestSheddingLeavesDescriptorsFree(t *testing.T) {
 			for range 99 {
 				connect(table, 2)
 			}
+			table.mu.Lock()
+			defer table.mu.Unlock()
 			return len(table.all)
 		}
 		if open := flood(); open != 2 || isClosed(idle) {
