@@ -158,11 +158,15 @@ func (c *Conn) Read(p []byte) (n int, err error) {
 
 // send fails, and closes the connection, once the caller has taken nothing for
 // the table's write timeout. It needs batch.mu.
+//
+// Linux wakes a writer only once a third of its buffer is free, which can be over
+// a megabyte. So send tries again several times within the timeout, or a slow
+// reader would look stalled, both here and to the timers of its HTTP/2 streams.
 func (c *Conn) send(p []byte) (int, error) {
-	timeout, written := c.table.writeTimeout, 0
-	for {
+	timeout, written, now := c.table.writeTimeout, 0, time.Now()
+	for progressed := now; ; {
 		// Moving a deadline has a cost, so it moves only in steps.
-		if deadline := time.Now().Add(timeout); deadline.After(c.writeDeadline) {
+		if deadline := now.Add(timeout / 8); deadline.After(c.writeDeadline) {
 			c.writeDeadline = deadline.Add(timeout / 16)
 			_ = c.Conn.SetWriteDeadline(c.writeDeadline)
 		}
@@ -171,7 +175,9 @@ func (c *Conn) send(p []byte) (int, error) {
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return written, err
 		}
-		if n == 0 {
+		if now = time.Now(); n > 0 {
+			progressed = now
+		} else if now.Sub(progressed) >= timeout {
 			c.drop("stalled")
 			return written, err
 		}
