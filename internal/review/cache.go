@@ -192,8 +192,12 @@ func (c *Cache[V]) send(question Question[V], known bool) (*entry[V], error) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	e.asked = time.Now()
+	waits := longWaits()
 	err := c.api.Create(ctx, c.kind.path(), question.Object, question.Reply)
 	c.duration.WithLabelValues(c.kind.label).Observe(time.Since(e.asked).Seconds())
+	if errors.Is(err, context.DeadlineExceeded) && congestedSince(waits) {
+		return e, errors.New("the review timed out while the gate itself was short of CPU")
+	}
 	if err != nil {
 		return e, explain(c.kind, err)
 	}
