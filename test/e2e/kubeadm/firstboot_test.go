@@ -66,7 +66,8 @@ func TestFirstBoot(t *testing.T) {
 	c.step("etcd's metrics outlive the API server", etcdOutlivesTheAPIServer)
 
 	c.step("an upgrade keeps the API server closed", func(c *cluster) {
-		c.Await("kubectl", "wait", "--namespace=kube-system", "--for=jsonpath={.spec.containers[0].command[-1:]}=--v=1", "pod/kube-apiserver-"+node.Name)
+		// kubeadm tells the new pod from the old by the mirror pod, so that must be up to date.
+		c.Await("sh", "-c", `kubectl get --namespace=kube-system --output=yaml "$0" | grep -e --v=1`, "pod/kube-apiserver-"+node.Name)
 		c.upgrade(printed, apiServer)
 		apiServerIsClosed(c)
 	})
