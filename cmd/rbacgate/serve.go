@@ -86,7 +86,7 @@ func runServe(ctx context.Context, args []string, stdout, stderr io.Writer) erro
 	log := s.logging.New(stderr)
 	log.Info("starting", "version", version.String())
 	for _, warning := range s.warnings {
-		log.Warn(warning)
+		log.Warn(warning) //nolint:sloglint // the operator's own flags, and no caller's text
 	}
 
 	metrics := newRegistry()

@@ -173,7 +173,7 @@ func (b *Body) Read(p []byte) (int, error) {
 	}
 	n, err := b.content.Read(p)
 	if err != nil {
-		b.release(err == io.EOF) //nolint:errorlint // io.Reader promises the bare value
+		b.release(err == io.EOF)
 		b.err = b.explain(err)
 	}
 	return n, b.err
@@ -189,7 +189,7 @@ func (b *Body) Close() error {
 }
 
 func (b *Body) explain(err error) error {
-	if cause := b.ctx.Err(); cause != nil && err != io.EOF { //nolint:errorlint // as in Read
+	if cause := b.ctx.Err(); cause != nil && err != io.EOF { //nolint:errorlint // io.Reader promises the bare value
 		return cause
 	}
 	return err

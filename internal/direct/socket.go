@@ -63,7 +63,7 @@ func (s *socket) Read(p []byte) (int, error) {
 // try reads once from the descriptor, which Go keeps non-blocking.
 func (s *socket) try(fd uintptr) (done bool) {
 	for {
-		if s.n, s.err = syscall.Read(int(fd), s.into); !errors.Is(s.err, syscall.EINTR) { //nolint:gosec // a descriptor fits an int
+		if s.n, s.err = syscall.Read(int(fd), s.into); !errors.Is(s.err, syscall.EINTR) {
 			return true
 		}
 	}

@@ -8,10 +8,10 @@ import "crypto/x509/pkix"
 const (
 	// GatesGroup is the group of every gate's client certificate.
 	GatesGroup = "rbacgate:nodes"
-	// GateUserPrefix, followed by a node's name, is the user of that node's gates.
+	// GateUserPrefix and a node's name make the user of that node's gates.
 	GateUserPrefix = "rbacgate:node:"
 
-	// ServingPrefix, followed by a node's name, is the common name of a serving
+	// ServingPrefix and a node's name make the common name of a serving
 	// certificate. The kubelet-serving signer demands "system:node:"; the colon
 	// after it keeps this from being any kubelet's name.
 	ServingPrefix = "system:node:rbacgate:"
@@ -21,9 +21,10 @@ const (
 	// HealthUser is the user, in no group, that probes the API server.
 	HealthUser = "rbacgate:apiserver-health"
 
-	// ServingSigner and ClientSigner are the built-in signers, and the defaults.
+	// ServingSigner is the built-in signer of serving certificates, and the default.
 	ServingSigner = "kubernetes.io/kubelet-serving"
-	ClientSigner  = "kubernetes.io/kube-apiserver-client"
+	// ClientSigner is the same for client certificates.
+	ClientSigner = "kubernetes.io/kube-apiserver-client"
 
 	// UsageLabel on a CSR says, for people and for `check`, that a gate made it.
 	// Its value is UsageServing or UsageClient. Anyone can set a label, so it
