@@ -29,9 +29,11 @@ const (
 	// UsageLabel on a CSR says, for people and for `check`, that a gate made it.
 	// Its value is UsageServing or UsageClient. Anyone can set a label, so it
 	// proves nothing.
-	UsageLabel   = "rbacgate/usage"
+	UsageLabel = "rbacgate/usage"
+	// UsageServing is a certificate that a gate serves.
 	UsageServing = "serving"
-	UsageClient  = "client"
+	// UsageClient is the one it calls the API server with.
+	UsageClient = "client"
 
 	// StageHeader is on every reply that the gate makes in the upstream's place,
 	// and names the stage at which the request stopped: request, route,
