@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// awayInterval is how often an absent component is looked for.
-	awayInterval = time.Second
+	// An absent component is looked for at intervals that double up to maxAwayPause.
+	maxAwayPause = 4 * time.Second
 	// A watching connection is replaced after watchRenewal, and never sooner
 	// than watchPace after it was opened.
 	watchRenewal = 15 * time.Second
@@ -30,8 +30,8 @@ func (s *server) sharePort(ctx context.Context) {
 		}
 		reported = message
 	}
-	for ctx.Err() == nil {
-		started, pause := time.Now(), watchPace
+	for pause := watchPace; ctx.Err() == nil; {
+		started := time.Now()
 		conn, err := s.upstream.dial(ctx)
 		switch {
 		case err == nil:
@@ -41,11 +41,12 @@ func (s *server) sharePort(ctx context.Context) {
 				reported = ""
 			}
 			s.upstream.awaitHangup(ctx, conn)
+			pause = watchPace
 		case ctx.Err() != nil:
 		case isNobodyThere(err):
 			s.unbind()
 			report("not listening: the component does not accept on loopback", err)
-			pause = awayInterval
+			pause = min(2*pause, maxAwayPause)
 		}
 		select {
 		case <-ctx.Done():
