@@ -32,7 +32,7 @@ func NewTokenReview(reviewer *review.Reviewer, audiences []string) authenticator
 		if strings.TrimSpace(token) != token {
 			return nil, false, rejected("the token starts or ends with white space")
 		}
-		answer, err := cache.Ask(ctx, sha256.Sum256([]byte(token)), func() review.Question[tokenAnswer] {
+		answer, err := cache.Ask(ctx, digest(token), func() review.Question[tokenAnswer] {
 			var reply authenticationv1.TokenReview
 			return review.Question[tokenAnswer]{
 				Object: &authenticationv1.TokenReview{
@@ -108,3 +108,6 @@ func expiry(token string) time.Time {
 	const year9999 = 253402300799
 	return time.Unix(int64(max(0, min(seconds, year9999))), 0)
 }
+
+// digest hashes a token of ordinary size without a copy on the heap.
+func digest(token string) review.Key { return sha256.Sum256(append(make([]byte, 0, 2048), token...)) }

@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httputil"
 	"strings"
@@ -125,6 +126,9 @@ func (f *forwarding) inspect(response *http.Response) error {
 		// ReverseProxy would flush a reply of unknown length after every read.
 		// Flushing before every wait delays nothing, and sends a page in a few writes.
 		response.ContentLength = max(0, response.ContentLength)
+		// Handing the headers over as they are spares it parsing and copying them.
+		maps.Copy(f.reply.Header(), response.Header)
+		response.Header = nil
 		if f.request.ProtoMajor == 1 {
 			f.reply.hold(f.conn)
 		}

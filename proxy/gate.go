@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
@@ -24,6 +25,8 @@ type gate struct {
 	listener *route.Listener
 	upstream *upstream
 	reserved reservedHeaders
+
+	latestSeries atomic.Pointer[series]
 }
 
 func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {

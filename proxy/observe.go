@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rbacgate/rbacgate/internal/logging"
+	"github.com/rbacgate/rbacgate/internal/route"
 )
 
 // observer turns each finished request into metrics and at most one log record.
@@ -53,17 +54,10 @@ func newObserver(log *slog.Logger, metrics prometheus.Registerer) *observer {
 }
 
 func (o *observer) record(x *exchange) {
-	listener, pattern, status := x.gate.listener.Name, "none", x.reply.status
-	if x.route != nil {
-		pattern = x.route.Path.String()
-	}
-	code := "other"
-	if status == statusCallerLeft || http.StatusText(status) != "" {
-		code = strconv.Itoa(status)
-	}
-	took := time.Since(x.started)
-	o.requests.WithLabelValues(listener, pattern, x.decision, code).Inc()
-	o.duration.WithLabelValues(listener, pattern).Observe(took.Seconds())
+	status, took := x.reply.status, time.Since(x.started)
+	s := o.seriesOf(x.gate, outcome{x.route, x.decision, status})
+	s.requests.Inc()
+	s.duration.Observe(took.Seconds())
 
 	level, message, kind := slog.LevelDebug, "served", 0
 	if x.refusal != nil {
@@ -75,6 +69,40 @@ func (o *observer) record(x *exchange) {
 	if o.log.Enabled(x.request.Context(), level) {
 		o.limit(kind).Log(level, message, func() []slog.Attr { return attrsOf(x, took) })
 	}
+}
+
+// outcome is what tells the series of one listener apart.
+type outcome struct {
+	route    *route.Route
+	decision string
+	status   int
+}
+
+type series struct {
+	outcome
+	requests prometheus.Counter
+	duration prometheus.Observer
+}
+
+// seriesOf remembers the listener's latest, since most requests end as the last did.
+func (o *observer) seriesOf(g *gate, ended outcome) *series {
+	if latest := g.latestSeries.Load(); latest != nil && latest.outcome == ended {
+		return latest
+	}
+	pattern, code := "none", "other"
+	if ended.route != nil {
+		pattern = ended.route.Path.String()
+	}
+	if ended.status == statusCallerLeft || http.StatusText(ended.status) != "" {
+		code = strconv.Itoa(ended.status)
+	}
+	s := &series{
+		outcome:  ended,
+		requests: o.requests.WithLabelValues(g.listener.Name, pattern, ended.decision, code),
+		duration: o.duration.WithLabelValues(g.listener.Name, pattern),
+	}
+	g.latestSeries.Store(s)
+	return s
 }
 
 // attrsOf leaves out the query and every header: people put tokens there.

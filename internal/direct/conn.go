@@ -118,8 +118,9 @@ func (b *Body) start(r *http.Request) (*http.Response, error) {
 	c := b.conn
 	c.received, c.limit = 0, int64(c.transport.MaxHeaderBytes)
 	if timeout := c.transport.HeaderTimeout; timeout > 0 {
-		_ = c.socket.SetDeadline(time.Now().Add(timeout))
-		defer func() { _ = c.socket.SetDeadline(time.Time{}) }()
+		// A request with no body fits the socket's buffer, so only reading can wait.
+		_ = c.socket.SetReadDeadline(time.Now().Add(timeout))
+		defer func() { _ = c.socket.SetReadDeadline(time.Time{}) }()
 	}
 	if err := c.send(r); err != nil {
 		return nil, err

@@ -144,10 +144,14 @@ func isAlphanumeric(c byte) bool { return isDigit(c) || 'a' <= c|0x20 && c|0x20 
 // FoldName reduces the name of a header or parameter to its lower-case letters
 // and digits. CGI and its heirs read X_User and X.User as X-User.
 func FoldName(name string) string {
-	return strings.Map(func(r rune) rune {
-		if r = unicode.ToLower(unicode.ToUpper(r)); r < utf8.RuneSelf && isAlphanumeric(byte(r)) { //nolint:gosec // ASCII fits a byte
-			return r
+	folded := make([]byte, 0, 64)
+	for _, r := range name {
+		if r >= utf8.RuneSelf {
+			r = unicode.ToLower(unicode.ToUpper(r))
 		}
-		return -1
-	}, name)
+		if c := byte(r); r < utf8.RuneSelf && isAlphanumeric(c) { //nolint:gosec // ASCII fits a byte
+			folded = append(folded, c|0x20) // lower case, and digits have that bit already
+		}
+	}
+	return string(folded)
 }

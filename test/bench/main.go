@@ -26,7 +26,7 @@ func main() {
 	flag.IntVar(&s.rounds, "rounds", 5, "turns that each proxy gets at each workload; the median is reported")
 	flag.DurationVar(&s.round, "round", 1500*time.Millisecond, "length of one turn")
 	flag.DurationVar(&s.idle, "idle", 30*time.Second, "how long to measure an idle gate")
-	flag.StringVar(&s.only, "only", "", "run only the workloads whose name has this in it")
+	flag.StringVar(&s.only, "only", "", "run only the workloads whose name ends in this")
 	flag.StringVar(&s.chart, "chart", "", "write an SVG chart to this file")
 	flag.StringVar(&s.gate, "gate", "", "rbacgate binary to measure (default: built from this checkout)")
 	flag.Parse()
@@ -77,7 +77,7 @@ type row struct {
 func (l *lab) measureAll(ctx context.Context, s settings, workloads []workload, rivals []rival) ([]row, error) {
 	var rows []row
 	for _, w := range workloads {
-		if !strings.Contains(w.name, s.only) {
+		if !strings.HasSuffix(w.name, s.only) {
 			continue
 		}
 		fmt.Fprintln(os.Stderr, "measuring", w.name)
