@@ -19,6 +19,9 @@ import (
 
 // scrape keeps scrapers at work from each address, on a kept connection and on
 // new ones. stop fails the test if any scrape failed or a kept connection was lost.
+//
+// Until its first request is allowed, a new connection from the flood's own
+// address cannot be told from the flood, so that scraper alone may try again.
 func (g *target) scrape(addresses ...string) (stop func()) {
 	g.t.Helper()
 	ctx, cancel := context.WithCancel(g.t.Context())
@@ -41,8 +44,12 @@ func (g *target) scrape(addresses ...string) (stop func()) {
 			}
 			g.await(client, http.StatusOK)
 			dials.Store(0)
+			attempts := 1
+			if from == floodAddress && options.NewConnections {
+				attempts = 10
+			}
 			running.Go(func() {
-				err := g.scrapeUntil(ctx, client)
+				err := g.scrapeUntil(ctx, client, attempts)
 				if err == nil && !options.NewConnections && dials.Load() > 0 {
 					err = errors.New("it had to connect again")
 				}
@@ -63,14 +70,20 @@ func (g *target) scrape(addresses ...string) (stop func()) {
 	return stop
 }
 
-func (g *target) scrapeUntil(ctx context.Context, client *gate.Client) error {
+func (g *target) scrapeUntil(ctx context.Context, client *gate.Client, attempts int) error {
 	for count, last := 1, false; !last; count++ {
 		select {
 		case <-ctx.Done():
 			last = true
 		case <-time.After(100 * time.Millisecond):
 		}
-		if err := client.Check(g.url, http.StatusOK); err != nil {
+		err := client.Check(g.url, http.StatusOK)
+		for tried := 1; err != nil && tried < attempts; tried++ {
+			g.t.Logf("scrape %d from the flood's address tries again: %v", count, err)
+			time.Sleep(100 * time.Millisecond)
+			err = client.Check(g.url, http.StatusOK)
+		}
+		if err != nil {
 			return fmt.Errorf("scrape %d: %w", count, err)
 		}
 	}
