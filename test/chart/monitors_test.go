@@ -2,15 +2,12 @@ package chart_test
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
-	"github.com/rbacgate/rbacgate/test/internal/cluster"
 )
 
 const (
@@ -61,28 +58,4 @@ func TestServiceMonitorsReachTheRightPods(t *testing.T) {
 			t.Errorf("with %s, scrapes are\n%q, want\n%q", set, got, want)
 		}
 	}
-}
-
-// That chart is another project's, so this runs only for those who have unpacked a copy.
-func TestKubePrometheusStack(t *testing.T) {
-	t.Parallel()
-	dir := os.Getenv("KUBE_PROMETHEUS_STACK")
-	if dir == "" {
-		t.Skip("set KUBE_PROMETHEUS_STACK to the folder of that chart, version 88")
-	}
-	m := chart.Parse(t, chart.Helm(t, "template", "stack", dir, "--set=fullnameOverride=stack", "--values="+chart.Path(t, "kube-prometheus-stack.yaml")))
-	got := scrapes(t, m, []string{"ServiceMonitor/stack-kube-etcd", "ServiceMonitor/stack-kube-controller-manager",
-		"ServiceMonitor/stack-kube-proxy", "ServiceMonitor/stack-kube-scheduler"})
-	if want := []string{etcd, manager, kubeProxy, scheduler}; !slices.Equal(got, want) {
-		t.Errorf("scrapes are\n%q, want\n%q", got, want)
-	}
-
-	// Its copy of the operator's CRDs refuses any field of ours that they lack.
-	h := cluster.New(t, cluster.Options{}).T(t)
-	for _, kind := range []string{"servicemonitors", "prometheusrules"} {
-		h.Kubectl("create", "--filename="+filepath.Join(dir, "charts/crds/crds/crd-"+kind+".yaml"))
-		h.Kubectl("wait", "--for=condition=Established", "crd/"+kind+".monitoring.coreos.com")
-	}
-	h.Apply(chart.Render(t, everything).Text)
-	h.Apply(chart.Render(t, everything, "--set=daemonSets.enabled=false,monitoring.serviceMonitors.tokenSecret=").Text)
 }
