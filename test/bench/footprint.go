@@ -18,10 +18,11 @@ const scrapes = 20
 type footprint struct {
 	startup                   time.Duration
 	residentMiB, anonymousMiB float64
+	apiRequests               float64
 }
 
 func (l *lab) printFootprints(ctx context.Context, s settings) error {
-	fmt.Printf("\n| Proxy | Binary, MB | Resident after %d scrapes, MiB | Of that anonymous, MiB | Start to listening, ms |\n|---|--:|--:|--:|--:|\n", scrapes)
+	fmt.Printf("\n| Proxy | Binary, MB | Resident after %d scrapes, MiB | Of that anonymous, MiB | API requests for them | Start to listening, ms |\n|---|--:|--:|--:|--:|--:|\n", scrapes)
 	for _, r := range l.rivals {
 		binary, err := os.Stat(r.binary)
 		if err != nil {
@@ -35,15 +36,20 @@ func (l *lab) printFootprints(ctx context.Context, s settings) error {
 			}
 			all = append(all, f)
 		}
-		fmt.Printf("| %s | %.1f | %.1f | %.1f | %.0f |\n", r.name, float64(binary.Size())/1e6,
+		fmt.Printf("| %s | %.1f | %.1f | %.1f | %.0f | %.0f |\n", r.name, float64(binary.Size())/1e6,
 			median(all, func(f footprint) float64 { return f.residentMiB }),
 			median(all, func(f footprint) float64 { return f.anonymousMiB }),
+			median(all, func(f footprint) float64 { return f.apiRequests }),
 			milliseconds(median(all, func(f footprint) time.Duration { return f.startup })))
 	}
 	return l.printIdle(ctx, s.idle)
 }
 
 func (l *lab) footprint(ctx context.Context, r rival) (footprint, error) {
+	before, err := l.apiRequests()
+	if err != nil {
+		return footprint{}, err
+	}
 	p, err := l.start(r)
 	if err != nil {
 		return footprint{}, err
@@ -56,7 +62,17 @@ func (l *lab) footprint(ctx context.Context, r rival) (footprint, error) {
 			return footprint{}, err
 		}
 	}
-	return footprint{p.startup, p.memoryMiB("VmRSS"), p.memoryMiB("RssAnon")}, nil
+	after, err := l.apiRequests()
+	return footprint{p.startup, p.memoryMiB("VmRSS"), p.memoryMiB("RssAnon"), float64(after - before)}, err
+}
+
+// apiRequests counts all that the proxies have asked of the API server, by its audit log.
+func (l *lab) apiRequests() (total int, err error) {
+	byKind, err := l.cluster.Requests(proxyUser)
+	for _, count := range byKind {
+		total += count
+	}
+	return total, err
 }
 
 // printIdle measures a gate as the control-plane DaemonSet runs it: it watches

@@ -23,8 +23,8 @@ type settings struct {
 
 func main() {
 	var s settings
-	flag.IntVar(&s.rounds, "rounds", 5, "turns that each proxy gets at each workload; the median is reported")
-	flag.DurationVar(&s.round, "round", 1500*time.Millisecond, "length of one turn")
+	flag.IntVar(&s.rounds, "rounds", 9, "turns that each proxy gets at each workload; the median is reported")
+	flag.DurationVar(&s.round, "round", time.Second, "length of one turn")
 	flag.DurationVar(&s.idle, "idle", 30*time.Second, "how long to measure an idle gate")
 	flag.StringVar(&s.only, "only", "", "run only the workloads whose name ends in this")
 	flag.StringVar(&s.chart, "chart", "", "write an SVG chart to this file")
