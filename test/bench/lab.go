@@ -89,7 +89,7 @@ func (l *lab) makeCredentials() error {
 func (l *lab) startUpstream() error {
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{
 		Certificates:       []tls.Certificate{l.scraper.TLS()},
-		InsecureSkipVerify: true, //nolint:gosec // the scheduler we started has only a throwaway certificate
+		InsecureSkipVerify: true, // the scheduler we started has only a throwaway certificate
 	}}}
 	defer client.CloseIdleConnections()
 	response, err := client.Get("https://" + proc.Loopback(l.cluster.Ports.Scheduler) + "/metrics")

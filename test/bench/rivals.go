@@ -81,7 +81,7 @@ func launch(address, binary string, args ...string) (*proxy, error) {
 // cpu returns the user and system time of all the process's threads.
 func (p *proxy) cpu() (time.Duration, error) {
 	var now unix.Timespec
-	clock := int32(^p.PID()<<3 | 2) //nolint:gosec // what clock_getcpuclockid(3) computes
+	clock := int32(^p.PID()<<3 | 2) // what clock_getcpuclockid(3) computes
 	err := unix.ClockGettime(clock, &now)
 	return time.Duration(now.Nano()), err
 }
