@@ -104,18 +104,6 @@ func (n *node) promote() *node {
 	return n
 }
 
-// schedule puts a pod of the account on the node, and returns its name and UID.
-func (n *node) schedule(account string) metav1.ObjectMeta {
-	n.t.Helper()
-	n.c.T(n.t).ServiceAccount(namespace, account, cluster.TokenOptions{})
-	var pod metav1.PartialObjectMetadata
-	must(n.t, n.c.Client.Create(n.t.Context(), "/api/v1/namespaces/"+namespace+"/pods", object{
-		"metadata": object{"name": cluster.UniqueName("pod")},
-		"spec":     object{"nodeName": n.name, "serviceAccountName": account, "containers": []object{{"name": "gate", "image": "none"}}},
-	}, &pod))
-	return pod.ObjectMeta
-}
-
 // boundToken asks for a token of the account that is bound to a Pod or a Node.
 func boundToken(t testing.TB, as *kube.Client, account, kind string, to metav1.ObjectMeta) (string, error) {
 	var reply struct{ Status struct{ Token string } }
@@ -124,15 +112,27 @@ func boundToken(t testing.TB, as *kube.Client, account, kind string, to metav1.O
 	return reply.Status.Token, err
 }
 
-// pod returns a client with the token that the kubelet gets for a new pod of the account.
-func (n *node) pod(account string) *kube.Client {
+// run schedules a pod of the account, and returns it with the token that the
+// kubelet gets for it. The API server's caches know the pod only from then on.
+func (n *node) run(account string) (pod metav1.ObjectMeta, token string) {
 	n.t.Helper()
-	pod := n.schedule(account)
-	var token string
+	n.c.T(n.t).ServiceAccount(namespace, account, cluster.TokenOptions{})
+	var created metav1.PartialObjectMetadata
+	must(n.t, n.c.Client.Create(n.t.Context(), "/api/v1/namespaces/"+namespace+"/pods", object{
+		"metadata": object{"name": cluster.UniqueName("pod")},
+		"spec":     object{"nodeName": n.name, "serviceAccountName": account, "containers": []object{{"name": "gate", "image": "none"}}},
+	}, &created))
 	gate.Eventually(n.t, func() (err error) {
-		token, err = boundToken(n.t, n.kubelet, account, "Pod", pod)
+		token, err = boundToken(n.t, n.kubelet, account, "Pod", created.ObjectMeta)
 		return err
 	})
+	return created.ObjectMeta, token
+}
+
+// pod returns a client with the token of a new pod of the account.
+func (n *node) pod(account string) *kube.Client {
+	n.t.Helper()
+	_, token := n.run(account)
 	return connect(n.t, n.c.RESTConfig(cluster.Credential{Token: token}))
 }
 

@@ -178,7 +178,8 @@ func TestCredentialMustBeTiedToALiveNode(t *testing.T) {
 
 	oldPod := n.pod("rbacgate")
 	submit(t, shared, oldPod, n.client()).expect("Approved")
-	if _, err := boundToken(t, n.kubelet, "rbacgate", "Pod", worker(t, shared).schedule("rbacgate")); !apierrors.IsForbidden(err) {
+	othersPod, _ := worker(t, shared).run("rbacgate")
+	if _, err := boundToken(t, n.kubelet, "rbacgate", "Pod", othersPod); !apierrors.IsForbidden(err) {
 		t.Errorf("a kubelet asking for the token of a pod on another node: %v", err)
 	}
 	must(t, n.delete())
