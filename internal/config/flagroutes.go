@@ -4,6 +4,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/rbacgate/rbacgate/internal/preset"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
@@ -45,7 +46,7 @@ func (c *compiler) refuseUnusedFlags(peer peerAuthorization) {
 		"allow-paths", "ignore-paths", "probe-paths",
 		"upstream-ca-file", "upstream-insecure-skip-verify", "upstream-credential", "upstream-force-h2c",
 	}
-	if !c.hasPreset(apiServerHealth) {
+	if !c.hasPreset(preset.APIServerHealth) {
 		unused = append(unused, "upstream-client-cert-file", "upstream-client-key-file")
 	}
 	for _, name := range unused {

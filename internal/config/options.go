@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/preset"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
@@ -49,7 +50,7 @@ func (o *Options) addRouteFlags() {
 	fs.StringSliceVar(&o.allowPaths, "allow-paths", nil, "Patterns (path.Match) of the only paths that can be authorized. Others get 404. Default: every path.")
 	fs.StringSliceVar(&o.ignorePaths, "ignore-paths", nil, "Patterns (path.Match) of paths that anyone may use, with no credential.")
 	fs.StringSliceVar(&o.probePaths, "probe-paths", []string{"/healthz", "/livez", "/readyz"}, "Paths whose status, and nothing more, anyone may get. With --allow-paths, none by default.")
-	fs.StringSliceVar(&o.presets, "preset", nil, "Component to front on the node IPs, as NAME or NAME:PORT; repeatable: "+presetNames()+".")
+	fs.StringSliceVar(&o.presets, "preset", nil, "Component to front on the node IPs, as NAME or NAME:PORT; repeatable: "+preset.Names()+".")
 	fs.StringSliceVar(&o.nodeIPs, "node-ip", nil, "This node's addresses, IPv4 and IPv6.")
 	fs.StringVar(&o.configFile, "config-file", "", "File of listeners and routes (apiVersion: rbacgate/v1), or kube-rbac-proxy's authorization file. Read once.")
 	fs.IntVar(&o.endpointsPort, "proxy-endpoints-port", 0, "HTTPS port for the gate's own /healthz, /livez, /readyz and authorized /metrics, on the host of --secure-listen-address.")

@@ -128,8 +128,8 @@ func (c change) arguments() (args, env []any) {
 		env = append(env, object{"name": variable, "valueFrom": object{"fieldRef": object{"fieldPath": field}}})
 		return "$(" + variable + ")"
 	}
-	preset := c.preset
-	if c.listenPort != c.port {
+	preset := c.preset.Name
+	if c.listenPort != c.preset.Port {
 		preset += fmt.Sprintf(":%d", c.listenPort)
 	}
 	args = []any{

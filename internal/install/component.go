@@ -7,33 +7,36 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/rbacgate/rbacgate/internal/preset"
 )
 
 const (
 	apiServerName = "kube-apiserver"
 	etcdName      = "etcd"
 
-	// healthPort is where the kube-apiserver-health preset listens.
-	healthPort = 6480
+	healthPort = preset.APIServerHealthPort
 )
 
 // component is one of kubeadm's static pods.
 type component struct {
 	name       string // of the manifest, the pod, its container and kubeadm's patch target
-	preset     string
-	port       int // on loopback, unless the manifest says otherwise
-	scheme     string
+	preset     preset.Preset
 	healthPath string // served by the component, and passed on by its preset
 }
 
 // allComponents is in the order of installation: the ones that the cluster
 // misses least come first, so a bad image stops the run there.
 func allComponents() []component {
+	with := func(name, presetName, healthPath string) component {
+		p, _ := preset.Named(presetName)
+		return component{name, p, healthPath}
+	}
 	return []component{
-		{"kube-scheduler", "kube-scheduler", 10259, "https", "/healthz"},
-		{"kube-controller-manager", "kube-controller-manager", 10257, "https", "/healthz"},
-		{etcdName, "etcd", 2381, "http", "/health"},
-		{apiServerName, "kube-apiserver-health", 6443, "https", "/readyz"},
+		with("kube-scheduler", "kube-scheduler", "/healthz"),
+		with("kube-controller-manager", "kube-controller-manager", "/healthz"),
+		with(etcdName, "etcd", "/health"),
+		with(apiServerName, preset.APIServerHealth, "/readyz"),
 	}
 }
 
@@ -61,7 +64,7 @@ func (c component) listenAddress(p pod) (netip.AddrPort, error) {
 	if err != nil {
 		return netip.AddrPort{}, fmt.Errorf("--bind-address: %w", err)
 	}
-	port, err := strconv.ParseUint(p.flag("secure-port", strconv.Itoa(c.port)), 10, 16)
+	port, err := strconv.ParseUint(p.flag("secure-port", strconv.Itoa(c.preset.Port)), 10, 16)
 	if err != nil || port == 0 {
 		return netip.AddrPort{}, fmt.Errorf("--secure-port=%s is not a port", p.flag("secure-port", ""))
 	}

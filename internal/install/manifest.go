@@ -69,7 +69,7 @@ func withoutSidecar(manifest, backup []byte, c component) ([]byte, error) {
 	}
 	// Replacing a line loses its quoting and its comment, so compare with what
 	// the same round trip makes of the backup.
-	if added, err := addSidecar(backup, change{c, c.port, &Options{}}); err == nil {
+	if added, err := addSidecar(backup, change{c, c.preset.Port, &Options{}}); err == nil {
 		if removed, err := removeSidecar(added, backup, c); err == nil && bytes.Equal(removed, result) {
 			return backup, nil
 		}
@@ -105,7 +105,7 @@ func sameServer(a, b pod) bool {
 
 // kubeadmProbes returns the handlers that kubeadm writes for this API server.
 func kubeadmProbes(p pod, c component) object {
-	var port any = c.port
+	var port any = c.preset.Port
 	if named(p.main, "ports", "probe-port") != nil {
 		port = "probe-port"
 	} else if address, err := c.listenAddress(p); err == nil {

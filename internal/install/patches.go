@@ -23,7 +23,7 @@ func (r *run) writePatch(c change) error {
 func (r *run) writePatchesOnly(components []component) error {
 	r.warnAbout(components)
 	for _, c := range components {
-		if err := r.writePatch(change{c, c.port, r.Options}); err != nil {
+		if err := r.writePatch(change{c, c.preset.Port, r.Options}); err != nil {
 			return err
 		}
 	}

@@ -167,7 +167,7 @@ func (r *run) checkPortIsFree(s step, problems *cli.Problems) {
 	for _, other := range sockets {
 		if other.address.IsUnspecified() || slices.Contains(s.node.ips, other.address) {
 			problems.Add(s.name, "", fmt.Sprintf("something already listens on %s", netip.AddrPortFrom(other.address, port)),
-				"if that is the rbacgate DaemonSet, turn its "+s.preset+" preset off first")
+				"if that is the rbacgate DaemonSet, turn its "+s.preset.Name+" preset off first")
 		}
 	}
 }

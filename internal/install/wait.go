@@ -74,7 +74,7 @@ func (r *run) componentIsHealthy(c component, listen netip.AddrPort) condition {
 	if c.isAPIServer() {
 		good = append(good, http.StatusUnauthorized)
 	}
-	return r.answers(c.name, healthURL(c.scheme, listen, c.healthPath), good...)
+	return r.answers(c.name, healthURL(c.preset.Scheme(), listen, c.healthPath), good...)
 }
 
 // sidecarIsHealthy asks the component through the sidecar, on each address.
