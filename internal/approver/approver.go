@@ -60,7 +60,7 @@ func newApprover(config *rest.Config, settings *Settings, log *slog.Logger) (*ap
 	a := &approver{settings: settings, config: config, client: client, log: log, queue: newQueue()}
 	a.nodes.Store(newNodeIndex())
 	a.csrWatch = &watcher[csrObject]{
-		client: client, path: csrsPath, load: a.loadCSRs, changed: a.csrChanged, failed: a.watchFailed("certificatesigningrequests"),
+		client: client, path: kube.CSRsPath, load: a.loadCSRs, changed: a.csrChanged, failed: a.watchFailed("certificatesigningrequests"),
 	}
 	a.nodeWatch = &watcher[nodeObject]{
 		client: client, path: nodesPath, load: a.loadNodes, changed: a.nodeChanged, failed: a.watchFailed("nodes"),
@@ -80,7 +80,7 @@ func (a *approver) watchFailed(resource string) func(error) {
 
 func (a *approver) loadCSRs(ctx context.Context) (string, error) {
 	a.queue.wakeAll() // finds those that were decided or deleted unseen
-	return list(ctx, a.client, csrsPath, func(csr *csrObject) { a.csrChanged(csr, false) })
+	return list(ctx, a.client, kube.CSRsPath, func(csr *csrObject) { a.csrChanged(csr, false) })
 }
 
 func (a *approver) csrChanged(csr *csrObject, deleted bool) {

@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/rbacgate/rbacgate/internal/kube"
 )
 
 const (
@@ -169,4 +171,4 @@ func (a *approver) writeEvent(ctx context.Context, csr *csrObject, v verdict) er
 	}, nil)
 }
 
-func csrPath(name string) string { return csrsPath + "/" + url.PathEscape(name) }
+func csrPath(name string) string { return kube.CSRsPath + "/" + url.PathEscape(name) }

@@ -6,7 +6,6 @@ import "slices"
 // back whole, so what is left out cannot be lost.
 
 const (
-	csrsPath  = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 	nodesPath = "/api/v1/nodes"
 
 	controlPlaneLabel = "node-role.kubernetes.io/control-plane"

@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
@@ -82,7 +83,7 @@ func TestNewestStuck(t *testing.T) {
 			}
 			r := certificateRequest{Metadata: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(time.Unix(int64(i), 0))}}
 			r.Spec.Request = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der})
-			r.Status.Conditions = []condition{{Type: state}}
+			r.Status.Conditions = kube.CSRConditions{{Type: state}}
 			if state == "Issued" {
 				r.Status.Certificate = []byte("issued")
 			}

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 )
 
@@ -25,15 +26,9 @@ type certificateRequest struct {
 		Extra      map[string][]string `json:"extra"`
 	} `json:"spec"`
 	Status struct {
-		Certificate []byte      `json:"certificate"`
-		Conditions  []condition `json:"conditions"`
+		Certificate []byte             `json:"certificate"`
+		Conditions  kube.CSRConditions `json:"conditions"`
 	} `json:"status"`
-}
-
-type condition struct {
-	Type    string `json:"type"`
-	Reason  string `json:"reason"`
-	Message string `json:"message"`
 }
 
 type event struct {
@@ -63,14 +58,14 @@ type bindingSubject struct {
 }
 
 // state returns the condition that decides the request, or one of type Pending.
-func (r *certificateRequest) state() condition {
+func (r *certificateRequest) state() kube.CSRCondition {
 	// A signer adds Failed to a request that is Approved.
 	for _, kind := range []string{"Denied", "Failed", "Approved"} {
-		if i := slices.IndexFunc(r.Status.Conditions, func(c condition) bool { return c.Type == kind }); i >= 0 {
-			return r.Status.Conditions[i]
+		if c := r.Status.Conditions.Find(kind); c != nil {
+			return *c
 		}
 	}
-	return condition{Type: "Pending"}
+	return kube.CSRCondition{Type: "Pending"}
 }
 
 func (r *certificateRequest) commonName() string {
@@ -126,7 +121,7 @@ func (c *Checker) stuckRequest(ctx context.Context, t target, s step, symptom st
 	if node == "" {
 		return nil
 	}
-	requests, err := c.cluster.requests.get(ctx, c.cluster, withLabels("/apis/certificates.k8s.io/v1/certificatesigningrequests", names.UsageLabel))
+	requests, err := c.cluster.requests.get(ctx, c.cluster, withLabels(kube.CSRsPath, names.UsageLabel))
 	if err != nil {
 		return c.seeLog(t, s, symptom+"; its certificate requests could not be read: "+err.Error())
 	}

@@ -15,10 +15,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/kube"
 )
 
-const (
-	requestsPath = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
-	callTimeout  = 15 * time.Second
-)
+const callTimeout = 15 * time.Second
 
 // errDeleted means that a request went away undecided.
 var errDeleted = errors.New("the request was deleted")
@@ -39,25 +36,13 @@ type signingRequest struct {
 		Usages            []string `json:"usages"`
 	} `json:"spec"`
 	Status struct {
-		Certificate []byte      `json:"certificate"`
-		Conditions  []condition `json:"conditions"`
+		Certificate []byte             `json:"certificate"`
+		Conditions  kube.CSRConditions `json:"conditions"`
 	} `json:"status,omitzero"`
 }
 
-// condition is Approved, Denied or Failed. The API allows these no status but True.
-type condition struct {
-	Type    string `json:"type"`
-	Reason  string `json:"reason"`
-	Message string `json:"message"`
-}
-
-func (s *signingRequest) condition(kind string) *condition {
-	for _, c := range s.Status.Conditions {
-		if c.Type == kind {
-			return &c
-		}
-	}
-	return nil
+func (s *signingRequest) condition(kind string) *kube.CSRCondition {
+	return s.Status.Conditions.Find(kind)
 }
 
 func (s *signingRequest) decided() bool {
@@ -71,11 +56,11 @@ func submit(ctx context.Context, api *kube.Client, want *signingRequest) (*signi
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	state := &signingRequest{}
-	if err := api.Get(ctx, requestsPath+"/"+want.Metadata.Name, state); !apierrors.IsNotFound(err) {
+	if err := api.Get(ctx, kube.CSRsPath+"/"+want.Metadata.Name, state); !apierrors.IsNotFound(err) {
 		state.Metadata.ResourceVersion = ""
 		return state, err
 	}
-	err := api.Create(ctx, requestsPath, want, state)
+	err := api.Create(ctx, kube.CSRsPath, want, state)
 	if apierrors.IsAlreadyExists(err) { // an earlier create arrived after all
 		return want, nil
 	}
@@ -95,7 +80,7 @@ func await(ctx context.Context, api *kube.Client, state *signingRequest, patienc
 		"resourceVersion": {state.Metadata.ResourceVersion},
 		"timeoutSeconds":  {strconv.Itoa(int(patience / time.Second))},
 	}
-	body, err := api.Stream(ctx, requestsPath+"?"+query.Encode())
+	body, err := api.Stream(ctx, kube.CSRsPath+"?"+query.Encode())
 	if err != nil {
 		return nil, err
 	}

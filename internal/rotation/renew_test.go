@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/kube"
 )
 
 func TestRenewsAt70To90PercentWithANewKey(t *testing.T) {
@@ -85,7 +86,7 @@ func TestRejectionsAreBackedOffToHalfAnHour(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			simulate(t, certstore.Client, func(_ *testing.T, w *world) {
 				w.decide = func(s *signingRequest) {
-					s.Status.Conditions = []condition{{Type: kind, Reason: "Policy", Message: "not today"}}
+					s.Status.Conditions = kube.CSRConditions{{Type: kind, Reason: "Policy", Message: "not today"}}
 				}
 				w.start()
 				for range 24 * 60 {
@@ -104,7 +105,7 @@ func TestRejectionsAreBackedOffToHalfAnHour(t *testing.T) {
 
 func TestCrashLoopAfterADenialFilesNothing(t *testing.T) {
 	simulate(t, certstore.Client, func(_ *testing.T, w *world) {
-		w.decide = func(s *signingRequest) { s.Status.Conditions = []condition{{Type: "Denied"}} }
+		w.decide = func(s *signingRequest) { s.Status.Conditions = kube.CSRConditions{{Type: "Denied"}} }
 		for range 10 {
 			w.start()
 			w.pass(time.Second)

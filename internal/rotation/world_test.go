@@ -112,7 +112,7 @@ func (w *world) signing(edit func(*x509.Certificate)) func(*signingRequest) {
 			edit(template)
 		}
 		der := must(x509.CreateCertificate(rand.Reader, template, w.signer.Leaf, template.PublicKey, w.signer.PrivateKey))
-		s.Status.Conditions = []condition{{Type: "Approved"}}
+		s.Status.Conditions = kube.CSRConditions{{Type: "Approved"}}
 		s.Status.Certificate = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 	}
 }

@@ -26,7 +26,6 @@ import (
 )
 
 const (
-	csrsPath          = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 	nodesPath         = "/api/v1/nodes"
 	controlPlaneLabel = "node-role.kubernetes.io/control-plane"
 )
@@ -213,7 +212,7 @@ type csr struct {
 func submit(t testing.TB, c *cluster.Cluster, as *kube.Client, r *request) *csr {
 	t.Helper()
 	made := &csr{t: t, c: c}
-	must(t, as.Create(t.Context(), csrsPath, r.object(t), &made.created))
+	must(t, as.Create(t.Context(), kube.CSRsPath, r.object(t), &made.created))
 	return made
 }
 
@@ -223,7 +222,7 @@ func (n *node) ask(r *request) *csr {
 	return submit(n.t, n.c, n.gate, r)
 }
 
-func (c *csr) path() string { return csrsPath + "/" + url.PathEscape(c.created.Name) }
+func (c *csr) path() string { return kube.CSRsPath + "/" + url.PathEscape(c.created.Name) }
 
 func (c *csr) get() (now certificatesv1.CertificateSigningRequest) {
 	c.t.Helper()

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/client-go/rest"
 
+	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
@@ -64,7 +65,7 @@ func (n *node) askNested(r *request) {
 	must(n.t, protobuf.NewSerializer(nil, nil).Encode(&csr, &body))
 	client, err := rest.HTTPClientFor(n.c.RESTConfig(cluster.Credential{Cert: n.c.CA.Client(names.GateUserPrefix+n.name, names.GatesGroup)}))
 	must(n.t, err)
-	response, err := client.Post(n.c.URL+csrsPath, runtime.ContentTypeProtobuf, &body)
+	response, err := client.Post(n.c.URL+kube.CSRsPath, runtime.ContentTypeProtobuf, &body)
 	must(n.t, err)
 	defer func() { _ = response.Body.Close() }()
 	reply, err := io.ReadAll(response.Body)

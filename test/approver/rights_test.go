@@ -134,7 +134,7 @@ func TestPolicyLimitsTheApproversAccount(t *testing.T) {
 		must(t, made.tryApproval(shared.Client)) // the policy binds no one else
 	}
 	must(t, n.ask(n.client().with(func(r *request) { r.seconds = 365 * 86400 })).tryApproval(stolen))
-	if err := stolen.Create(t.Context(), csrsPath, n.client().object(t), nil); !apierrors.IsForbidden(err) {
+	if err := stolen.Create(t.Context(), kube.CSRsPath, n.client().object(t), nil); !apierrors.IsForbidden(err) {
 		t.Errorf("making a request of its own: %v", err)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
 
+	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
@@ -40,7 +41,7 @@ func BenchmarkBurst(b *testing.B) {
 	for b.Loop() {
 		inParallel(b, burst, func(i int) error {
 			n := &node{name: nodeName(i)}
-			return gates.Create(context.WithValue(b.Context(), impersonator{}, n.name), csrsPath, n.serving(nodeIP(i)).object(b), nil)
+			return gates.Create(context.WithValue(b.Context(), impersonator{}, n.name), kube.CSRsPath, n.serving(nodeIP(i)).object(b), nil)
 		})
 		approvals += burst
 		gate.Eventually(b, func() error {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
@@ -162,7 +163,7 @@ func (n *node) sign(request certificatesv1.CertificateSigningRequest, ca *pki.CA
 
 func (n *node) setStatus(name string, status map[string]any) {
 	n.t.Helper()
-	check(n.t, n.site.Client.MergePatch(n.t.Context(), csrsPath+"/"+name+"/status", map[string]any{"status": status}, nil))
+	check(n.t, n.site.Client.MergePatch(n.t.Context(), kube.CSRsPath+"/"+name+"/status", map[string]any{"status": status}, nil))
 }
 
 func parseRequest(t *testing.T, request certificatesv1.CertificateSigningRequest) *x509.CertificateRequest {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 )
@@ -52,7 +53,7 @@ func testDeletion(t *testing.T, s *site) {
 	n := s.newNode(t).install(due, young)
 	g := n.start()
 	name := n.awaitPending(certstore.Client).Name
-	check(t, s.Client.Delete(t.Context(), csrsPath+"/"+name))
+	check(t, s.Client.Delete(t.Context(), kube.CSRsPath+"/"+name))
 	g.WaitLog("the request was deleted", "csr="+name)
 	n.scrape(g)
 	n.register()

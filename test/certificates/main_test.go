@@ -16,7 +16,6 @@ const (
 	nodeIP = "127.0.0.2"
 	// ownListener is the one on --proxy-endpoints-port.
 	ownListener = "proxy-endpoints"
-	csrsPath    = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 )
 
 var usages = []certstore.Usage{certstore.Client, certstore.Serving}

@@ -20,6 +20,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
@@ -133,7 +134,7 @@ func (n *node) writeFile(name string, data []byte) {
 func (n *node) requests(usage certstore.Usage) []certificatesv1.CertificateSigningRequest {
 	n.t.Helper()
 	var list certificatesv1.CertificateSigningRequestList
-	check(n.t, n.site.Client.Get(n.t.Context(), csrsPath+"?labelSelector="+url.QueryEscape(names.UsageLabel+"="+string(usage)), &list))
+	check(n.t, n.site.Client.Get(n.t.Context(), kube.CSRsPath+"?labelSelector="+url.QueryEscape(names.UsageLabel+"="+string(usage)), &list))
 	return slices.DeleteFunc(list.Items, func(csr certificatesv1.CertificateSigningRequest) bool { return !strings.Contains(csr.Name, n.name) })
 }
 
