@@ -52,8 +52,8 @@ func TestBootstrapRefusesWhereTokensGetAKubeletsIdentity(t *testing.T) {
 	h := shared.T(t)
 	h.Kubectl("create", "clusterrolebinding", "any-token-joins", "--group=system:bootstrappers",
 		"--clusterrole=system:certificates.k8s.io:certificatesigningrequests:nodeclient")
-	h.Grant(cluster.User("marker"))
-	defer h.Grant(cluster.User("marker"))
+	h.AwaitRBAC()
+	defer h.AwaitRBAC()
 	defer h.Kubectl("delete", "clusterrolebinding", "any-token-joins")
 
 	before := h.Kubectl("get", "secrets", "--namespace=kube-system", "--output=name")

@@ -81,8 +81,7 @@ func install(c *cluster.Cluster, manifest string) (kubeconfig string, err error)
 	if err != nil {
 		return "", err
 	}
-	// The authorizer sees roles and bindings in order, so this one shows that it has the rest.
-	if _, err := c.Grant(cluster.User("marker")); err != nil {
+	if err := c.AwaitRBAC(); err != nil {
 		return "", err
 	}
 	kubeconfig = filepath.Join(c.Dir, "approver.conf")

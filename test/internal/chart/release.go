@@ -40,6 +40,7 @@ func Install(t testing.TB, c *cluster.Cluster, values string) *Release {
 	}
 	r.Manifests = Render(t, values, r.Flags...)
 	c.T(t).Apply(r.Text)
+	c.T(t).AwaitRBAC()
 	return r
 }
 

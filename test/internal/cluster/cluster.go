@@ -72,7 +72,7 @@ func Start(options Options) (*Cluster, error) {
 		EtcdMetrics: proc.FreePort(), etcd: proc.FreePort(), etcdPeer: proc.FreePort(),
 	}}
 	c.URL = "https://" + proc.Loopback(c.Ports.APIServer)
-	steps := []func() error{c.writeFiles, c.startEtcd, c.StartAPIServer}
+	steps := []func() error{c.writeFiles, c.startEtcd, c.StartAPIServer, c.AwaitRBAC}
 	if options.ControllerManager {
 		steps = append(steps, c.StartControllerManager)
 	}

@@ -88,6 +88,13 @@ func (c *Cluster) Grant(subject rbacv1.Subject, rules ...rbacv1.PolicyRule) (rev
 	return revoke, c.AwaitAllowed(subject, marker)
 }
 
+// AwaitRBAC waits until every change so far to ClusterRoles and their bindings is
+// in force. The authorizer sees each kind in order, so a new grant shows that.
+func (c *Cluster) AwaitRBAC() error {
+	_, err := c.Grant(User("marker"))
+	return err
+}
+
 // AwaitAllowed waits until subject may get path. A gate caches a denial, so ask
 // it only after a new binding is in force.
 func (c *Cluster) AwaitAllowed(subject rbacv1.Subject, path string) error {

@@ -96,6 +96,12 @@ func (h T) Grant(subject rbacv1.Subject, rules ...rbacv1.PolicyRule) (revoke fun
 	}
 }
 
+// AwaitRBAC is Cluster.AwaitRBAC.
+func (h T) AwaitRBAC() {
+	h.t.Helper()
+	h.check(h.c.AwaitRBAC())
+}
+
 // Kubeconfig writes a kubeconfig with the credential, and returns its path.
 func (h T) Kubeconfig(credential Credential) string {
 	h.t.Helper()
