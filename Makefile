@@ -24,11 +24,13 @@ go-test = go -C test test -count=1 -parallel=8
 build:
 	$(call build,bin/rbacgate)
 
+# The floods of test/hardening run alone: they and other packages would starve each other.
 test:
 	$(if $(race),,@echo 'No C compiler, so the unit tests run without the race detector.')
 	$(if $(race),CGO_ENABLED=1 go test -race,go test) ./...
 	@$(tool) $(control-plane) helm >/dev/null
-	$(go-test) -p=3 -timeout=15m $$(go -C test list ./... | grep -v /test/e2e/)
+	$(go-test) -p=3 -timeout=15m $$(go -C test list ./... | grep -v -e /test/e2e/ -e /test/hardening)
+	$(go-test) -timeout=15m ./hardening
 
 e2e:
 	@$(tool) $(control-plane) helm kubeadm kubelet kube-proxy >/dev/null
