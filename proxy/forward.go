@@ -64,6 +64,11 @@ func (f *forwarding) rewrite(r *httputil.ProxyRequest) {
 			io.Reader
 			io.Closer
 		}{out.Body, in.Body}
+	} else if out.Body != nil && out.ContentLength > 0 {
+		// The transport reads once more after sending the last byte. By then the reply
+		// may have begun, at which net/http closes an HTTP/1 request's body, and the
+		// failed read would close the upstream's connection in the middle of that reply.
+		out.Body = io.NopCloser(io.LimitReader(out.Body, out.ContentLength))
 	}
 
 	g.reserved.strip(out.Header)
