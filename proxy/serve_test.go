@@ -6,21 +6,40 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptrace"
 	"strings"
 	"testing"
 
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
-// client talks to the TLS listener, with a client certificate unless that is nil.
-func (g *gate) client(t *testing.T, http2 bool, certificate *testkit.Cert) *http.Client {
+// client talks to the TLS listener.
+func (g *gate) client(t *testing.T, http2 bool) *http.Client {
 	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: g.serving.Pool()}, ForceAttemptHTTP2: http2}
-	if certificate != nil {
-		transport.TLSClientConfig.Certificates = []tls.Certificate{*certificate.Certificate}
-	}
 	t.Cleanup(transport.CloseIdleConnections)
 	return &http.Client{Transport: transport, Timeout: patience}
+}
+
+type roundTrip func(*http.Request) (*http.Response, error)
+
+// connect opens one connection to the TLS listener, for any number of requests.
+// http.Transport would give up an HTTP/1 connection if its own writing goroutine
+// were 50 ms late.
+func (g *gate) connect(t *testing.T, http2 bool, certificate *testkit.Cert) roundTrip {
+	config := &tls.Config{RootCAs: g.serving.Pool(), ServerName: "127.0.0.1", Certificates: []tls.Certificate{*certificate.Certificate}}
+	if http2 {
+		conn, err := (&http.Transport{TLSClientConfig: config, ForceAttemptHTTP2: true}).NewClientConn(t.Context(), "https", g.secure)
+		testkit.Check(t, err)
+		t.Cleanup(func() { _ = conn.Close() })
+		return conn.RoundTrip
+	}
+	conn := tls.Client(dial(t, g.secure), config)
+	replies := bufio.NewReader(conn)
+	return func(request *http.Request) (*http.Response, error) {
+		if err := request.Write(conn); err != nil {
+			return nil, err
+		}
+		return http.ReadResponse(replies, request)
+	}
 }
 
 // request is alice's, for the TLS listener.
@@ -37,25 +56,23 @@ func TestClientCertificateBelongsToItsConnection(t *testing.T) {
 	g := serve(t, "--client-ca-file="+testkit.File(t, carol.CertPEM))
 	for _, http2 := range []bool{false, true} {
 		g.clientCAs.Store(carol.Pool())
-		withCertificate, withAnother := g.client(t, http2, carol), g.client(t, http2, testkit.SelfSigned(t, "carol"))
-		expect := func(client *http.Client, want string, wantReused bool) {
+		withCertificate, withAnother := g.connect(t, http2, carol), g.connect(t, http2, testkit.SelfSigned(t, "carol"))
+		expect := func(send roundTrip, want string) {
 			t.Helper()
-			reused := make(chan bool, 2)
-			trace := &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { reused <- info.Reused }}
-			r, err := g.collect(client.Do(g.request(t, "GET", "/").WithContext(httptrace.WithClientTrace(t.Context(), trace))))
+			r, err := g.collect(send(g.request(t, "GET", "/")))
 			testkit.Check(t, err)
-			if got := r.asked[0].GetUser().GetName(); got != want || <-reused != wantReused || r.ProtoAtLeast(2, 0) != http2 {
-				t.Errorf("%s: the caller is %s, want %s, on a reused connection: %v", r.Proto, got, want, wantReused)
+			if got := r.asked[0].GetUser().GetName(); got != want || r.ProtoAtLeast(2, 0) != http2 {
+				t.Errorf("%s: the caller is %s, want %s", r.Proto, got, want)
 			}
 			if token := r.forwarded[0].presented(); token != "" {
 				t.Errorf("the upstream got %q", token)
 			}
 		}
-		expect(withCertificate, "carol", false)
-		expect(withAnother, "alice", false) // by her token
-		expect(withCertificate, "carol", true)
+		expect(withCertificate, "carol")
+		expect(withAnother, "alice") // by her token
+		expect(withCertificate, "carol")
 		g.clientCAs.Store(g.serving.Pool())
-		expect(withCertificate, "alice", true)
+		expect(withCertificate, "alice")
 	}
 }
 
@@ -65,7 +82,7 @@ func TestSpaceInAnHTTP2QueryIsRefused(t *testing.T) {
 	g := serve(t, rewrites(t, "byQueryParameter: {name: ns}"))
 	request := g.request(t, "GET", "/q")
 	request.URL.RawQuery = "x= &ns=a"
-	r, err := g.collect(g.client(t, true, nil).Do(request))
+	r, err := g.collect(g.client(t, true).Do(request))
 	if testkit.Check(t, err); r.StatusCode != http.StatusBadRequest || r.Header.Get("Rbacgate-Stage") != "request" {
 		t.Errorf("got %d %q", r.StatusCode, r.body)
 	}

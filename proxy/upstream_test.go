@@ -126,7 +126,7 @@ func TestUpstreamFaults(t *testing.T) {
 					t.Errorf("%s %s %s: %q looks whole", method, path, version, r.body)
 				}
 			}
-			if r, err := g.collect(g.client(t, true, nil).Do(g.request(t, method, path))); err == nil {
+			if r, err := g.collect(g.client(t, true).Do(g.request(t, method, path))); err == nil {
 				t.Errorf("%s %s over HTTP/2: %q looks whole", method, path, r.body)
 			}
 		}
@@ -144,7 +144,7 @@ func TestRepliesStream(t *testing.T) {
 	for _, http2 := range []bool{false, true} {
 		for _, method := range []string{"GET", "POST"} {
 			for _, kind := range []string{"text/plain", "text/event-stream"} {
-				response, err := g.client(t, http2, nil).Do(g.request(t, method, "/?"+kind))
+				response, err := g.client(t, http2).Do(g.request(t, method, "/?"+kind))
 				testkit.Check(t, err)
 				if line, err := bufio.NewReader(response.Body).ReadString('\n'); line != "first\n" {
 					t.Errorf("%s %s %s: got %q, %v", response.Proto, method, kind, line, err)
