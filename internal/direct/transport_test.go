@@ -12,6 +12,7 @@ import (
 	"os"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -116,6 +117,17 @@ func TestConnectionIsReusedOnlyAfterACleanReply(t *testing.T) {
 	}
 }
 
+// awaitBytes returns once the socket has something to read, and leaves it there.
+func awaitBytes(t *testing.T, s *socket) {
+	t.Helper()
+	if err := s.raw.Read(func(fd uintptr) bool {
+		_, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK)
+		return !errors.Is(err, syscall.EAGAIN)
+	}); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestBytesSentWhileIdleReachNoCaller(t *testing.T) {
 	plainAndTLS(t, func(t *testing.T, secure bool) {
 		conns := make(chan net.Conn, 2)
@@ -123,8 +135,11 @@ func TestBytesSentWhileIdleReachNoCaller(t *testing.T) {
 		if _, err := s.do("GET"); err != nil {
 			t.Fatal(err)
 		}
+		s.mu.Lock()
+		kept := s.idle[0]
+		s.mu.Unlock()
 		say(<-conns, "HTTP/1.1 408 Request Timeout\r\nContent-Length: 4\r\n\r\nlate")
-		time.Sleep(50 * time.Millisecond) // loopback delivers within the write, or very soon after
+		awaitBytes(t, kept.socket)
 		if body, err := s.do("GET"); err != nil || body != "hello" {
 			t.Fatalf("got %q, %v", body, err)
 		}
@@ -168,16 +183,54 @@ func TestBrokenRepliesAreErrors(t *testing.T) {
 	}
 }
 
+// hurried is a connection whose read deadline a test can bring forward.
+type hurried struct {
+	*net.TCPConn
+	deadline atomic.Value
+}
+
+func (h *hurried) SetReadDeadline(deadline time.Time) error {
+	h.deadline.Store(deadline)
+	return h.TCPConn.SetReadDeadline(deadline)
+}
+
+// pass does to the deadline, if there is one, what waiting for d would.
+func (h *hurried) pass(d time.Duration) {
+	if deadline, _ := h.deadline.Load().(time.Time); !deadline.IsZero() {
+		_ = h.SetReadDeadline(deadline.Add(-d))
+	}
+}
+
 func TestHeaderTimeoutIsNotRetriedAndSparesTheBody(t *testing.T) {
+	const timeout = time.Hour
+	var latest atomic.Pointer[hurried]
+	rest := make(chan string, 1)
 	s := newScripted(t, false, func(n int32, conn net.Conn) {
 		if n == 1 {
 			say(conn, hello[:len(hello)-2])
-			time.Sleep(1200 * time.Millisecond)
-			say(conn, "lo")
+			say(conn, <-rest)
+		} else {
+			latest.Load().pass(timeout)
 		}
 	})
-	s.HeaderTimeout = time.Second
-	if body, err := s.do("GET"); err != nil || body != "hello" {
+	dial := s.Dial
+	s.HeaderTimeout, s.Dial = timeout, func(ctx context.Context) (net.Conn, error) {
+		conn, err := dial(ctx)
+		if err != nil {
+			return nil, err
+		}
+		latest.Store(&hurried{TCPConn: conn.(*net.TCPConn)})
+		return latest.Load(), nil
+	}
+
+	response, err := s.open(t.Context(), "GET")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	latest.Load().pass(timeout)
+	rest <- "lo"
+	if body, err := io.ReadAll(response.Body); err != nil || string(body) != "hello" {
 		t.Fatalf("slow body: %q, %v", body, err)
 	}
 	if _, err := s.do("GET"); !errors.Is(err, os.ErrDeadlineExceeded) || s.dials.Load() != 1 {
