@@ -16,6 +16,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	jose "github.com/go-jose/go-jose/v4"
@@ -27,7 +28,8 @@ type keyServer struct {
 	fetches   atomic.Int32
 }
 
-// follow returns keys that have been fetched once.
+// follow returns keys that have been fetched once. In a synctest bubble its
+// server's socket stops the clock, so that no fetch outlasts fetchPatience.
 func (s *keyServer) follow(t *testing.T) *issuerKeys {
 	t.Helper()
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -71,30 +73,34 @@ func expectKey(t *testing.T, set *keySet, id string) {
 }
 
 func TestRequestsShareOneFetchOfTheIssuersKeys(t *testing.T) {
-	var issuer keyServer
-	keys := issuer.follow(t)
-	issuer.published.Store("second")
-	expectKey(t, keys.current(t.Context()), "first")
-	outliveTTL(keys)
-	var requests sync.WaitGroup
-	for range 100 {
-		requests.Go(func() { expectKey(t, keys.current(t.Context()), "second") })
-	}
-	requests.Wait()
-	if got := issuer.fetches.Load(); got != 2 {
-		t.Errorf("%d fetches, want 2", got)
-	}
+	synctest.Test(t, func(t *testing.T) {
+		var issuer keyServer
+		keys := issuer.follow(t)
+		issuer.published.Store("second")
+		expectKey(t, keys.current(t.Context()), "first")
+		outliveTTL(keys)
+		var requests sync.WaitGroup
+		for range 100 {
+			requests.Go(func() { expectKey(t, keys.current(t.Context()), "second") })
+		}
+		requests.Wait()
+		if got := issuer.fetches.Load(); got != 2 {
+			t.Errorf("%d fetches, want 2", got)
+		}
+	})
 }
 
 func TestOutageLongAgoDoesNotKeepAWithdrawnKey(t *testing.T) {
-	var issuer keyServer
-	keys := issuer.follow(t)
-	issuer.published.Store("")
-	outliveTTL(keys)
-	expectKey(t, keys.current(t.Context()), "first")
-	issuer.published.Store("second")
-	outliveTTL(keys)
-	expectKey(t, keys.current(t.Context()), "second")
+	synctest.Test(t, func(t *testing.T) {
+		var issuer keyServer
+		keys := issuer.follow(t)
+		issuer.published.Store("")
+		outliveTTL(keys)
+		expectKey(t, keys.current(t.Context()), "first")
+		issuer.published.Store("second")
+		outliveTTL(keys)
+		expectKey(t, keys.current(t.Context()), "second")
+	})
 }
 
 // A request that outlived its connection would hold memory that nothing counts.

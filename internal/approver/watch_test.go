@@ -5,10 +5,9 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"net/http/httptest"
 	"strings"
-	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -20,27 +19,33 @@ type exchange struct {
 	hold         time.Duration
 }
 
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
 // follow runs the watch on Nodes against a script, until the script is used up.
-func follow(t *testing.T, script ...exchange) *approver {
+// It uses synctest's clock, on which a watch lasts just as long as it is held.
+func follow(t *testing.T, script ...exchange) (a *approver) {
 	t.Helper()
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	var step atomic.Int32
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		i := int(step.Add(1)) - 1
-		if i < len(script) && !strings.HasSuffix(r.URL.RawQuery, script[i].query) {
-			t.Errorf("request %d has the query %q, want it to end in %q", i, r.URL.RawQuery, script[i].query)
-		}
-		if i >= len(script)-1 {
-			cancel()
-			return
-		}
-		_, _ = io.WriteString(w, script[i].reply)
-		time.Sleep(script[i].hold)
-	}))
-	defer server.Close()
-	a := must(newApprover(&rest.Config{Host: server.URL}, must(parseSettings()), slog.New(slog.DiscardHandler)))
-	a.nodeWatch.run(ctx)
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		step := -1
+		server := roundTripper(func(r *http.Request) (*http.Response, error) {
+			if step++; step < len(script) && !strings.HasSuffix(r.URL.RawQuery, script[step].query) {
+				t.Errorf("request %d has the query %q, want it to end in %q", step, r.URL.RawQuery, script[step].query)
+			}
+			if step >= len(script)-1 {
+				cancel()
+				return nil, ctx.Err()
+			}
+			time.Sleep(script[step].hold)
+			return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(script[step].reply))}, nil
+		})
+		config := &rest.Config{Host: "http://fake.invalid", WrapTransport: func(http.RoundTripper) http.RoundTripper { return server }}
+		a = must(newApprover(config, must(parseSettings()), slog.New(slog.DiscardHandler)))
+		a.nodeWatch.run(ctx)
+	})
 	return a
 }
 
