@@ -9,6 +9,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/gate"
 )
 
 // The steps share the chart's cluster-wide objects, so they run in order.
@@ -61,10 +62,17 @@ func testKubectl(t *testing.T, c *cluster.Cluster) {
 	if err := admit(pod); err == nil || !strings.Contains(err.Error(), "PodSecurity") {
 		t.Errorf("a pod on the host's network got %v, want a refusal by Pod Security", err)
 	}
-	pod.Spec.HostNetwork, pod.Spec.Containers[0].Ports[0].HostPort = false, 0
-	if err := admit(pod); err != nil {
+	confined := pod.DeepCopy()
+	confined.Spec.HostNetwork, confined.Spec.Containers[0].Ports[0].HostPort = false, 0
+	if err := admit(confined); err != nil {
 		t.Errorf("a gate needs more than the host's network: %v", err)
 	}
+
+	// Pod Security reads a namespace's level from a cache, and warns of the DaemonSets while that has the old one.
+	var namespace json.RawMessage
+	chart.Parse(t, gate.Result{Stdout: read(t, chart.Path(t, "daemonset.yaml"))}).Decode("Namespace/"+chart.Namespace, &namespace)
+	h.Apply(string(namespace))
+	gate.Eventually(t, func() error { return admit(pod) })
 
 	apply("daemonset.yaml")
 	for _, workload := range []string{controlPlane, workers, approver} {
