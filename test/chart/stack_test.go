@@ -10,6 +10,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/gate"
 )
 
 // That chart is another project's and is not fetched, so this test is built only on request.
@@ -27,10 +28,15 @@ func TestKubePrometheusStack(t *testing.T) {
 	}
 
 	// Its copy of the operator's CRDs refuses any field of ours that they lack.
-	h := cluster.New(t, cluster.Options{}).T(t)
+	c := cluster.New(t, cluster.Options{})
+	h := c.T(t)
 	for _, kind := range []string{"servicemonitors", "prometheusrules"} {
 		h.Kubectl("create", "--filename="+filepath.Join(dir, "charts/crds/crds/crd-"+kind+".yaml"))
-		h.Kubectl("wait", "--for=condition=Established", "crd/"+kind+".monitoring.coreos.com")
+		// Discovery lists a kind only some time after its CRD is Established.
+		gate.Eventually(t, func() error {
+			_, err := c.Kubectl("get", kind+".monitoring.coreos.com")
+			return err
+		})
 	}
 	h.Apply(chart.Render(t, everything).Text)
 	h.Apply(chart.Render(t, everything, "--set=daemonSets.enabled=false,monitoring.serviceMonitors.tokenSecret=").Text)
