@@ -114,8 +114,8 @@ func TestCallersCannotAddSeries(t *testing.T) {
 
 func TestEveryRefusalIsLogged(t *testing.T) {
 	t.Parallel()
-	s, account := serve(t, "--log-format=json", "--allow-paths=/metrics,/denied"), shared.T(t).Caller("/metrics")
-	s.upstream.Close()
+	s := serve(t, "--log-format=json", "--allow-paths=/metrics,/denied", "--upstream=http://"+proc.Loopback(proc.FreePort()))
+	account := shared.T(t).Caller("/metrics")
 	type record struct {
 		User, Path, Stage, Reason string
 		Status                    int

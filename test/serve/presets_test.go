@@ -150,6 +150,8 @@ func TestPresetHoldsThePortOnlyWhileItsComponentIsOnLoopback(t *testing.T) {
 	expectHeld(0)
 
 	must(t, everywhere.Close())
+	// A child that another test has just forked holds a copy of the socket until it execs.
+	gate.Eventually(t, func() error { return refused(proc.Loopback(port)) })
 	gate.NewUpstream(t, gate.UpstreamOptions{Address: proc.Loopback(port)})
 	awaitStatus(t, client, "https://"+address+"/metrics", 200)
 }
