@@ -277,6 +277,7 @@ func TestReloadUpstreamCA(t *testing.T) {
 		spoil(t, s, awaitMore, file, []byte("not PEM"))
 		must(t, pki.WriteFile(file, slices.Concat(old.CertPEM, next.CertPEM)))
 		s.WaitLog("reloaded")
+		awaitMore() // a request that began before the reload trusts only the old CA
 		current.Store(new(next.Server().TLS()))
 		awaitMore()
 	})
