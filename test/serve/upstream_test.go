@@ -163,6 +163,7 @@ func TestOwnCredential(t *testing.T) {
 					t.Errorf("%s %s carried the credential %.30q", seen.Method, seen.URI, got)
 				}
 			}
+			s.Stop() // so that the log is whole
 			if warnings := len(s.Lines("WARN", "token")); warnings != strings.Count(kind, "token") {
 				t.Errorf("%d warnings about sending a token to an unverified upstream", warnings)
 			}
