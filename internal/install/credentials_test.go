@@ -27,7 +27,7 @@ func TestSignedCertificates(t *testing.T) {
 	n := newFakeNode(t)
 	caKey := n.get("/etc/kubernetes/pki/ca.key")
 	n.run(installArgs(everything)...)
-	month := time.Now().AddDate(0, 0, 30)
+	month := time.Now().Add(30 * 24 * time.Hour)
 	for path, want := range map[string]struct {
 		subject, ips string
 		usage        x509.ExtKeyUsage

@@ -229,14 +229,17 @@ func TestCheck(t *testing.T) {
 }
 
 func TestPatchesDirIsRememberedAndQuoted(t *testing.T) {
-	n := newFakeNode(t)
 	const dir = "/srv/it's $(mine)"
+	// Before the test turns parallel: until a child execs, it holds every open
+	// descriptor, and so the locks and listeners that other tests have closed.
+	wantSame(t, string(must(exec.Command("sh", "-c", "printf %s "+shell.Join(dir)).Output())(t)), dir)
+
+	n := newFakeNode(t)
 	n.put(dir+"/etcd.yaml", "theirs")
 	before := n.files()
 	n.run(installArgs()...)
 	out := n.run(installArgs("--components=etcd", "--patches-dir="+dir)...)
 	wantText(t, out, "kubeadm upgrade node --patches "+shell.Join(dir)+"\n")
-	wantSame(t, string(must(exec.Command("sh", "-c", "printf %s "+shell.Join(dir)).Output())(t)), dir)
 	wantSame(t, len(must(os.ReadDir(n.disk.path(dir)))(t)), 4)
 	wantSame(t, len(must(os.ReadDir(n.disk.path(defaultPatchesDir)))(t)), 0)
 	n.run("install", "--check")
