@@ -9,6 +9,9 @@ const (
 	littleMemory = 256 << 10
 )
 
+// maxRealHello has room for a post-quantum key share and a session ticket.
+const maxRealHello = 4 << 10
+
 type set map[*Conn]struct{}
 
 func (s set) has(c *Conn) bool {
@@ -71,10 +74,11 @@ func mostIdle(a, b *Conn, now time.Time) bool {
 
 // mostMemory orders connections for closing when memory runs out. A stalled one
 // counts for more, or a flood of middling ones would displace every large token.
+// So does an outsize hello: those can fill the memory before any has had time to stall.
 func mostMemory(now time.Time) func(a, b *Conn) bool {
 	const stalledFactor = 8
 	blame := func(c *Conn) int {
-		if now.After(c.protection()) {
+		if now.After(c.protection()) || !c.hasSession && c.memory > maxRealHello*byteCost {
 			return c.memory * stalledFactor
 		}
 		return c.memory
