@@ -100,7 +100,7 @@ func (x *exchange) say(status int, line string) {
 	if x.request.ProtoMajor == 1 && x.request.ContentLength != 0 {
 		// net/http would otherwise wait without limit for the rest of the body.
 		header.Set("Connection", "close")
-		_ = http.NewResponseController(x.reply.ResponseWriter).SetReadDeadline(time.Now().Add(time.Second))
+		_ = http.NewResponseController(x.reply.ResponseWriter).SetReadDeadline(time.Now().Add(lingerTime))
 	}
 	x.reply.WriteHeader(status)
 	_, _ = io.WriteString(&x.reply, line+"\n")

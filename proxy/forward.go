@@ -20,6 +20,7 @@ type forwarding struct {
 	credential credential
 	failure    *refusal
 	stopWatch  func() bool
+	upload     *upload // only on HTTP/1
 }
 
 func (g *gate) forward(x *exchange) *refusal {
@@ -31,6 +32,9 @@ func (g *gate) forward(x *exchange) *refusal {
 	defer func() {
 		if f.stopWatch != nil {
 			f.stopWatch()
+		}
+		if f.upload != nil {
+			f.abandonUpload()
 		}
 	}()
 	proxy := httputil.ReverseProxy{
@@ -64,11 +68,9 @@ func (f *forwarding) rewrite(r *httputil.ProxyRequest) {
 			io.Reader
 			io.Closer
 		}{out.Body, in.Body}
-	} else if out.Body != nil && out.ContentLength > 0 {
-		// The transport reads once more after sending the last byte. By then the reply
-		// may have begun, at which net/http closes an HTTP/1 request's body, and the
-		// failed read would close the upstream's connection in the middle of that reply.
-		out.Body = io.NopCloser(io.LimitReader(out.Body, out.ContentLength))
+	} else if out.Body != nil {
+		f.upload = &upload{ReadCloser: out.Body, left: out.ContentLength}
+		out.Body = f.upload
 	}
 
 	g.reserved.strip(out.Header)
@@ -113,6 +115,9 @@ func (f *forwarding) RoundTrip(out *http.Request) (*http.Response, error) {
 
 func (f *forwarding) inspect(response *http.Response) error {
 	delete(response.Header, names.StageHeader)
+	if f.upload != nil && response.StatusCode != http.StatusSwitchingProtocols {
+		f.keepUploading()
+	}
 	contentType, declared := response.Header["Content-Type"]
 	if !declared {
 		f.reply.Header()["Content-Type"] = nil // or net/http would guess one
