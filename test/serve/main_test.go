@@ -11,7 +11,6 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
-	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
 
 // nodeIP stands for the node's address, beside the components' 127.0.0.1.
@@ -38,10 +37,6 @@ func serve(t *testing.T, args ...string) sidecar {
 
 func serveWith(t *testing.T, options gate.UpstreamOptions, args ...string) sidecar {
 	t.Helper()
-	if options.Address == "" && !options.Unix {
-		// Once a test has closed its upstream, the kernel could give an ephemeral port to another's.
-		options.Address = proc.Loopback(proc.FreePort())
-	}
 	upstream := gate.NewUpstream(t, options)
 	g := gate.Serve(t, shared, append([]string{"--secure-listen-address=127.0.0.1:0", "--upstream=" + upstream.URL}, args...)...)
 	return sidecar{g, upstream, g.URL("default")}

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"sync"
 	"testing"
+
+	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
 
 // UpstreamBody is what an upstream with no handler answers.
@@ -84,7 +86,8 @@ func listen(t testing.TB, options UpstreamOptions) net.Listener {
 		t.Cleanup(func() { _ = os.RemoveAll(dir) })
 		network, address = "unix", filepath.Join(dir, "socket")
 	} else if address == "" {
-		address = "127.0.0.1:0"
+		// Once a test has closed its upstream, the kernel could give an ephemeral port to another's.
+		address = proc.Loopback(proc.FreePort())
 	}
 	listener, err := net.Listen(network, address)
 	if err != nil {
