@@ -25,6 +25,8 @@ type exchange struct {
 	caller   user.Info
 	decision string
 	refusal  *refusal
+	// upload is set once an HTTP/1 body is forwarded.
+	upload *upload
 }
 
 type connKey struct{}
@@ -43,6 +45,9 @@ func (g *gate) begin(w http.ResponseWriter, r *http.Request) *exchange {
 // end must be deferred: it also sees the panic with which a reply is aborted.
 func (x *exchange) end() {
 	aborted := recover()
+	if x.upload != nil {
+		defer x.upload.end(&x.reply) // last, since its deadline cancels the request
+	}
 	x.reply.finish(!x.conn.IsStranger() && x.request.Context().Err() == nil)
 	x.conn.EndRequest()
 	if aborted == nil {
@@ -100,7 +105,7 @@ func (x *exchange) say(status int, line string) {
 	if x.request.ProtoMajor == 1 && x.request.ContentLength != 0 {
 		// net/http would otherwise wait without limit for the rest of the body.
 		header.Set("Connection", "close")
-		_ = http.NewResponseController(x.reply.ResponseWriter).SetReadDeadline(time.Now().Add(lingerTime))
+		x.reply.linger()
 	}
 	x.reply.WriteHeader(status)
 	_, _ = io.WriteString(&x.reply, line+"\n")

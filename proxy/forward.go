@@ -20,7 +20,6 @@ type forwarding struct {
 	credential credential
 	failure    *refusal
 	stopWatch  func() bool
-	upload     *upload // only on HTTP/1
 }
 
 func (g *gate) forward(x *exchange) *refusal {
@@ -32,9 +31,6 @@ func (g *gate) forward(x *exchange) *refusal {
 	defer func() {
 		if f.stopWatch != nil {
 			f.stopWatch()
-		}
-		if f.upload != nil {
-			f.abandonUpload()
 		}
 	}()
 	proxy := httputil.ReverseProxy{
@@ -69,7 +65,7 @@ func (f *forwarding) rewrite(r *httputil.ProxyRequest) {
 			io.Closer
 		}{out.Body, in.Body}
 	} else if out.Body != nil {
-		f.upload = &upload{ReadCloser: out.Body, left: out.ContentLength}
+		f.upload = newUpload(in, &g.buffers)
 		out.Body = f.upload
 	}
 
@@ -116,7 +112,7 @@ func (f *forwarding) RoundTrip(out *http.Request) (*http.Response, error) {
 func (f *forwarding) inspect(response *http.Response) error {
 	delete(response.Header, names.StageHeader)
 	if f.upload != nil && response.StatusCode != http.StatusSwitchingProtocols {
-		f.keepUploading()
+		f.upload.outlast(&f.reply)
 	}
 	contentType, declared := response.Header["Content-Type"]
 	if !declared {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -13,36 +14,73 @@ import (
 const lingerTime = time.Second
 
 // upload is the body of an HTTP/1 request on its way to the upstream, which may
-// begin or even finish its reply first.
+// begin or even finish its reply first. It goes through a pipe, because the
+// HTTP/2 transport relies on Close to end a read, and the body's own Close waits.
 type upload struct {
-	io.ReadCloser
-	// left counts down from the declared length. With none, it is negative.
-	left     int64
+	*io.PipeReader
+	writer  *io.PipeWriter
+	request *http.Request
+	buffers *bufferPool
+
+	start    sync.Once
+	pumping  sync.WaitGroup
 	finished atomic.Bool
 }
 
+func newUpload(request *http.Request, buffers *bufferPool) *upload {
+	u := &upload{request: request, buffers: buffers}
+	u.PipeReader, u.writer = io.Pipe()
+	return u
+}
+
+// Read starts the pump, and with it any "100 Continue", only once the upstream wants the body.
 func (u *upload) Read(p []byte) (int, error) {
-	n, err := u.ReadCloser.Read(p)
-	if u.left -= int64(n); u.left == 0 || errors.Is(err, io.EOF) {
-		u.finished.Store(true)
-	}
-	return n, err
+	u.start.Do(func() { u.pumping.Go(u.pump) })
+	return u.PipeReader.Read(p)
 }
 
-// keepUploading must precede the upstream's reply, at which net/http would
-// otherwise discard the rest of the body and close it under the transport.
-func (f *forwarding) keepUploading() {
-	_ = http.NewResponseController(f.reply.ResponseWriter).EnableFullDuplex()
-	if !f.upload.finished.Load() {
+// pump reads the body to its end. What comes after Close is discarded.
+func (u *upload) pump() {
+	buffer := u.buffers.Get()
+	defer u.buffers.Put(buffer)
+	for left := u.request.ContentLength; ; {
+		n, err := u.request.Body.Read(buffer)
+		if left -= int64(n); left == 0 || errors.Is(err, io.EOF) {
+			u.finished.Store(true)
+		}
+		if n > 0 {
+			_, _ = u.writer.Write(buffer[:n])
+		}
+		if err != nil {
+			_ = u.writer.CloseWithError(err)
+			return
+		}
+	}
+}
+
+// outlast must precede the upstream's reply, at which net/http would otherwise
+// discard the rest of the body.
+func (u *upload) outlast(r *reply) {
+	_ = http.NewResponseController(r.ResponseWriter).EnableFullDuplex()
+	if !u.finished.Load() {
 		// If the reply also ends first, nothing tells where the next request starts.
-		f.reply.Header().Set("Connection", "close")
+		r.Header().Set("Connection", "close")
 	}
 }
 
-// abandonUpload bounds net/http's wait for the rest of the body. A deadline set
-// now would not: net/http clears it when it ends the transport's pending read.
-func (f *forwarding) abandonUpload() {
-	if conn := f.conn; !f.upload.finished.Load() {
-		time.AfterFunc(lingerTime, func() { _ = conn.SetReadDeadline(time.Now()) })
+// end returns once nothing reads the body. If net/http met a pending read, it
+// would clear the deadline, and then wait for the rest without limit.
+func (u *upload) end(r *reply) {
+	_ = u.Close()
+	u.start.Do(func() {})
+	if !u.finished.Load() && !r.hijacked {
+		_ = r.FlushError()
+		r.linger()
 	}
+	u.pumping.Wait()
+}
+
+// linger gives the rest of an HTTP/1 request's body lingerTime to arrive.
+func (r *reply) linger() {
+	_ = http.NewResponseController(r.ResponseWriter).SetReadDeadline(time.Now().Add(lingerTime))
 }
