@@ -9,8 +9,8 @@ const (
 	littleMemory = 256 << 10
 )
 
-// maxRealHello has room for a post-quantum key share and a session ticket.
-const maxRealHello = 4 << 10
+// maxRealHello is a record with room for a post-quantum key share and a session ticket.
+const maxRealHello = recordHeaderSize + 4<<10
 
 type set map[*Conn]struct{}
 
