@@ -36,6 +36,8 @@ e2e:
 	@$(tool) $(control-plane) helm kubeadm kubelet kube-proxy >/dev/null
 	$(go-test) -p=2 -timeout=30m ./e2e/...
 
+# A cache that checkouts share returns findings under another's paths, which no exclusion matches.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint
 lint:
 	linter=$$($(tool) golangci-lint) && "$$linter" run && cd test && "$$linter" run
 
