@@ -188,19 +188,23 @@ func testResigning(t *testing.T, s *site) {
 	n := s.newNode(t)
 	g := n.start()
 	n.expectSelfSigned(g)
-	for range 2 {
-		n.install(young, young)
+	for _, a := range []age{young, {young.since, 2 * young.until}} {
+		// One at a time: with only its client certificate, a gate is right to ask for the other.
+		n.save(certstore.Serving, n.issue(s.CA, certstore.Serving, a))
 		gate.Eventually(t, func() error {
 			if !n.served(g).Equal(n.stored(certstore.Serving)) {
 				return errors.New("the re-signed certificate is not served")
 			}
 			return nil
 		})
+		n.save(certstore.Client, n.issue(s.CA, certstore.Client, a))
 		n.awaitWorking(g)
-	}
-	expiry := n.metrics(g).Sum("rbacgate_certificate_expiry_timestamp_seconds", "usage=client")
-	if expiry != float64(n.stored(certstore.Client).NotAfter.Unix()) {
-		t.Error("the re-signed client certificate is not in use")
+		gate.Eventually(t, func() error {
+			if n.metrics(g).Sum("rbacgate_certificate_expiry_timestamp_seconds", "usage=client") != float64(n.stored(certstore.Client).NotAfter.Unix()) {
+				return errors.New("the re-signed client certificate is not in use")
+			}
+			return nil
+		})
 	}
 	n.expectRequests(0, 0)
 }
