@@ -9,7 +9,7 @@ import (
 
 // ReleaseCommit is the last release. What worked with it must keep working, and
 // what it stored must still open.
-const ReleaseCommit = "d75ebb52982406fe317ad3c680867af89ac9cdbb"
+const ReleaseCommit = "9509da275a009148b98aecf21cdf19c8db8c1e6e"
 
 // The release's names for Path.
 const (
