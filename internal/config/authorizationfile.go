@@ -23,22 +23,9 @@ func (c *compiler) compileAuthorizationFile(root *value) fileAuthorization {
 		authorization.fail("", "is missing or empty", "put resourceAttributes, rewrites or static under it, or drop --config-file")
 	}
 	spec := authorization.mapping("resourceAttributes", "rewrites", "static")
-	switch attributes, rewrites := spec["resourceAttributes"], spec["rewrites"]; {
-	case attributes.set() && rewrites.set():
-		var used bool
-		if result.resource, used = templateResource(readAttributes(attributes)); !used {
-			rewrites.warn("", "no attribute has {{ .Value }}, so one permission covers every value")
-		}
-		c.setSources(result.resource, rewrites, readSources(rewrites))
-	case attributes.set():
-		result.resource = resourceOf(readAttributes(attributes), func(field *value) route.Template {
-			if text := field.rawText(); strings.Contains(text, "{{") {
-				field.warn(text, "is taken literally, since there are no rewrites")
-				return route.Literal(text)
-			}
-			return route.Literal(field.text())
-		})
-	case rewrites.set():
+	if attributes, rewrites := spec["resourceAttributes"], spec["rewrites"]; attributes.set() {
+		result.resource = c.compileAttributes(readAttributes(attributes), rewrites)
+	} else if rewrites.set() {
 		readSources(rewrites)
 		rewrites.warn("", "has no effect without resourceAttributes")
 	}
@@ -48,15 +35,40 @@ func (c *compiler) compileAuthorizationFile(root *value) fileAuthorization {
 	return result
 }
 
-// readAttributes lets through the stray keys that real files have, such as verb. It
+func (c *compiler) compileAttributes(attributes map[string]*value, rewrites *value) (resource *route.Resource) {
+	if rewrites.set() {
+		var used bool
+		if resource, used = templateResource(attributes); !used {
+			rewrites.warn("", "no attribute has {{ .Value }}, so one permission covers every value")
+		}
+		c.setSources(resource, rewrites, readSources(rewrites))
+	} else {
+		resource = resourceOf(attributes, func(field *value) route.Template {
+			if text := field.rawText(); strings.Contains(text, "{{") {
+				field.warn(text, "is taken literally, since there are no rewrites")
+				return route.Literal(text)
+			}
+			return route.Literal(field.text())
+		})
+	}
+	// Open Data Hub's fork, which brought this key, takes it literally, and "" as left out.
+	verb := attributes["verb"]
+	if resource.Verb = verb.rawText(); resource.Verb != "" && resource.Verb != "*" && !verbForm.MatchString(resource.Verb) {
+		verb.fail(resource.Verb, "not one verb in lower case, so no role would name it", "write it like get, with no template, or leave the key out")
+	}
+	return resource
+}
+
+// readAttributes lets through the stray keys that real files have, such as group. It
 // refuses a misspelt one: without its subresource, `get pods` would open pods/log.
 func readAttributes(v *value) map[string]*value {
-	spec, unknown := v.split(resourceKeys())
+	keys := append(resourceKeys(), "verb")
+	spec, unknown := v.split(keys)
 	for _, stray := range unknown {
 		if meant := meantAttribute(stray.node.Value); meant != "" {
 			stray.fail("", "unknown key, and ignoring it would ask for another permission than you meant", "write "+meant+", or remove it")
 		} else {
-			stray.warn("", "unknown key, ignored; the keys are "+strings.Join(resourceKeys(), ", "))
+			stray.warn("", "unknown key, ignored; the keys are "+strings.Join(keys, ", "))
 		}
 	}
 	if spec["resource"].rawText() == "" {

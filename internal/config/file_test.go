@@ -143,7 +143,11 @@ func TestAuthorizationFileProblems(t *testing.T) {
 		{"static: [{path: /x}]", "warning: admits every authenticated caller"},
 		{"static: [{resourceRequest: true}]", "warning: never matches"},
 		{"resourceAtributes: {resource: pods}", "resourceAtributes: unknown key"},
-		{"resourceAttributes: {resource: pods, verb: get}", "warning: verb: unknown key, ignored"},
+		{"resourceAttributes: {resource: pods, verb: GET}", "not one verb in lower case"},
+		{"resourceAttributes: {resource: pods, verb: 'get,list'}", "not one verb in lower case"},
+		{"resourceAttributes: {resource: pods, verb: [get]}", "verb: must be text"},
+		{"resourceAttributes: {resource: pods, verb: update, Verb: get}", "is given again"},
+		{byQuery + "resourceAttributes: {resource: pods, name: '{{ .Value }}', verb: '{{ .Value }}'}", "not one verb in lower case"},
 		{"resourceAttributes: {namespace: web}", "warning: resource: is empty"},
 		{pods, "warning: is taken literally"},
 		{byQuery, "warning: has no effect"},
@@ -171,6 +175,25 @@ AUTHORIZATION:
 	testkit.Contains(t, printed(t, listenerFlags("--config-file="+file, "--allow-paths=/a,/b")...), "/a"+needs, "/b"+needs)
 }
 
+func TestVerbOfResourceAttributesIsNeededToo(t *testing.T) {
+	for text, want := range map[string]string{
+		"resourceAttributes: {resource: pods, verb: update}":                                                              "update",
+		"resourceAttributes: {resource: pods, Verb: '*'}":                                                                 "*",
+		"resourceAttributes: {resource: pods, verb: ''}":                                                                  "",
+		"resourceAttributes: {resource: pods, verb: list, name: '{{ .Value }}'}, rewrites: {byHttpHeader: {name: X-Pod}}": "list",
+	} {
+		args := listenerFlags("--allow-paths=/a", "--config-file="+testkit.File(t, "authorization: {"+text+"}"))
+		result, problems := testkit.Compile(args...)
+		testkit.Check(t, problems.Err())
+		if r := result.Table.Listeners[0].Routes[0]; r.Resource.Verb != want || r.Verb != "" || len(problems.Warnings()) > 0 {
+			t.Errorf("%s: got %q beside %q, and %q", text, r.Resource.Verb, r.Verb, problems.Warnings())
+		}
+		if got := printed(t, args...); strings.Contains(got, `with the verb "`+want+`"`) != (want != "") {
+			t.Errorf("%s: the table is %s", text, got)
+		}
+	}
+}
+
 //nolint:misspell // the subject of the test
 func TestNearMissOfAnAttributeStopsTheGate(t *testing.T) {
 	for meant, keys := range map[string]string{
@@ -180,7 +203,7 @@ func TestNearMissOfAnAttributeStopsTheGate(t *testing.T) {
 		"resource":    "resources resouce ressource",
 		"apiGroup":    "apiGroups api_group apiGrp",
 		"apiVersion":  "apiVersions api-version",
-		"":            "verb verbs Verb group version resourceRequest path kind note team comment",
+		"":            "verbs group version resourceRequest path kind note team comment",
 	} {
 		want := "fix: write " + meant + ","
 		if meant == "" {
@@ -207,7 +230,7 @@ func TestMergesAndRepeatedStrays(t *testing.T) {
 		"x: &list [{name: a}, {resource: pods}], <<: *list",
 		"<<: {<<: {name: b, resource: pods}, name: a}",
 		"<<: {subresource: log, name: [wrong]}, subresource: ~, resource: pods, name: a",
-		"resource: pods, name: a, verb: get, verb: list",
+		"resource: pods, name: a, note: a, note: b",
 	} {
 		if got := printedAttributes(text); got != want {
 			t.Errorf("%s:\ngot  %s\nwant %s", text, got, want)

@@ -86,6 +86,9 @@ func (r *Route) permission() string {
 		return "the path"
 	}
 	text := authz.Describe(r.Resource.Attributes(AnyValue))
+	if r.Resource.Verb != "" {
+		text += ", with the verb " + strconv.Quote(r.Resource.Verb) + " as well as the method's"
+	}
 	if r.Resource.QueryParameter != "" {
 		text += ", for each value of query parameter " + strconv.Quote(r.Resource.QueryParameter)
 	}

@@ -108,6 +108,8 @@ type Route struct {
 // Resource is the object that a caller needs permission on.
 type Resource struct {
 	Namespace, APIGroup, APIVersion, Resource, Subresource, Name Template
+	// Verb, if set, is needed as well as the method's. It is never a template.
+	Verb string
 
 	// QueryParameter and Header name where a caller gives the values that fill
 	// the templates. Every value needs permission.

@@ -83,7 +83,7 @@ func (v *Verdict) differences(listener *route.Listener) []difference {
 		{"openshift-prometheus", redHatImage.MatchString(image) && anyRoute(func(r *route.Route) bool { return r.Access == route.Authorized && r.Resource == nil }),
 			"This image always lets openshift-monitoring's prometheus-k8s get /metrics. rbacgate needs RBAC or a static rule for that."},
 		{"openshift-user", redHatImage.MatchString(image), "Unless the pod sets a user, the gate runs as 65532, not 65534."},
-		{"fork-verb", mentions(v.warnings, "resourceAttributes.verb"),
-			"Open Data Hub's fork asks for resourceAttributes.verb. rbacgate, like kube-rbac-proxy, asks for the method's verb."},
+		{"fork-verb", anyRoute(func(r *route.Route) bool { return r.Resource != nil && r.Resource.Verb != "" }),
+			"Callers need both resourceAttributes.verb and their method's verb. kube-rbac-proxy asks only for the method's, and Open Data Hub's fork only for the other."},
 	}
 }

@@ -118,7 +118,7 @@ func TestFault06MisspeltKeyAdmitsEveryone(t *testing.T) {
 		}
 		expectRefusal(t, gate.Result{ExitCode: r.Wait(), Stderr: r.Logs()}, "config.yaml:1: "+key+":")
 	}
-	ours.start(t, configFlag(t, "authorization: {resourceAttributes: {resource: pods, verb: get}}")).WaitLog("resourceAttributes.verb: unknown key")
+	ours.start(t, configFlag(t, "authorization: {resourceAttributes: {resource: pods, group: apps}}")).WaitLog("resourceAttributes.group: unknown key")
 }
 
 func TestFault07AllowAndIgnorePathsTogether(t *testing.T) {
