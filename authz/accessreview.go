@@ -31,7 +31,7 @@ func NewSubjectAccessReview(reviewer *review.Reviewer) authorizer.Authorizer {
 func questionOf(request authorizer.Attributes) review.Question[string] {
 	caller := request.GetUser()
 	spec := authorizationv1.SubjectAccessReviewSpec{
-		User: caller.GetName(), UID: caller.GetUID(), Groups: caller.GetGroups(),
+		User: caller.GetName(), UID: caller.GetUID(), Groups: ReviewedGroups(request),
 		Extra: map[string]authorizationv1.ExtraValue{},
 	}
 	for key, values := range caller.GetExtra() {

@@ -100,6 +100,10 @@ func denied(need *authorizer.AttributesRecord, authorizerReason string) *refusal
 		status: http.StatusForbidden, stage: stageAuthorization, reason: names.ReasonForbidden, decision: "denied",
 		message: fmt.Sprintf("user %q cannot %s %s", need.User.GetName(), need.Verb, authz.Describe(need)),
 	}
+	if authz.IsDiscovery(need) {
+		r.message += "; grants to system:authenticated and system:serviceaccounts do not count on this path, since Kubernetes makes them" +
+			" for its own API: bind the user, or another of its groups, to a ClusterRole with the verb get and this path in nonResourceURLs"
+	}
 	if authorizerReason != "" {
 		r.cause = errors.New(r.message + ": " + authorizerReason)
 	}
