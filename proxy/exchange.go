@@ -50,7 +50,7 @@ func (g *gate) begin(w http.ResponseWriter, r *http.Request) *exchange {
 	x.request = r.WithContext(review.ForRequest(context.WithValue(r.Context(), exchangeKey{}, x), x.from))
 	x.reply.ResponseWriter = w
 	if r.ProtoMajor == 2 {
-		x.reply.stallTimeout = g.stallTimeout
+		x.reply.stream = x.conn
 	}
 	x.conn.BeginRequest()
 	return x
@@ -64,7 +64,7 @@ func (x *exchange) end() {
 	if x.upload != nil {
 		defer x.upload.end(&x.reply) // last, since its deadline cancels the request
 	}
-	x.reply.finish(x.conn.Authenticated() && !x.callerLeft())
+	x.reply.finish()
 	x.conn.EndRequest()
 	x.gate.observer.record(x)
 	if aborted {

@@ -27,7 +27,7 @@ type frontend struct {
 
 func (p *process) newFrontend(listener *route.Listener) (*frontend, error) {
 	f := &forwarder{process: p, headers: newHeaderFilter(p.Table.Settings, listener)}
-	g := &gate{Guard: &Guard{listener, p.Authenticator, p.Authorizer, p.observer}, next: f, audit: p.Audit, stallTimeout: p.Table.WriteTimeout}
+	g := &gate{Guard: &Guard{listener, p.Authenticator, p.Authorizer, p.observer}, next: f, audit: p.Audit}
 	files := p.Files.Child()
 	if listener.Upstream != nil {
 		var err error

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -32,8 +31,6 @@ type gate struct {
 	probes *prober
 	// audit is nil if there is no audit log.
 	audit *audit.Log
-	// stallTimeout, unless zero, ends an HTTP/2 reply that its caller takes none of.
-	stallTimeout time.Duration
 }
 
 func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {

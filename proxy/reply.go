@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/rbacgate/rbacgate/internal/conns"
 )
 
 // reply is a ResponseWriter that remembers its status and gives up on a caller
@@ -15,12 +17,13 @@ type reply struct {
 	status   int
 	hijacked bool
 
-	// stallTimeout is set for HTTP/2, where flow control can stall one stream
-	// of a healthy connection. A stalled connection is package conns' concern.
-	stallTimeout time.Duration
-	stall        *time.Timer
-	mu           sync.Mutex
-	finished     bool
+	// stream is the connection if it is HTTP/2, where flow control can stall one
+	// reply while the rest go on. A stalled connection is package conns' concern.
+	stream    *conns.Conn
+	unflushed bool
+	stall     *time.Timer
+	mu        sync.Mutex
+	finished  bool
 }
 
 // Unwrap is for http.ResponseController.
@@ -41,6 +44,7 @@ func (r *reply) WriteHeader(status int) {
 
 func (r *reply) Write(p []byte) (int, error) {
 	r.begin(http.StatusOK)
+	r.unflushed = true
 	r.watch()
 	defer r.unwatch()
 	return r.ResponseWriter.Write(p)
@@ -50,6 +54,7 @@ func (r *reply) Flush() { _ = r.FlushError() }
 
 func (r *reply) FlushError() error {
 	r.begin(http.StatusOK)
+	r.unflushed = false
 	r.watch()
 	defer r.unwatch()
 	return http.NewResponseController(r.ResponseWriter).Flush()
@@ -64,12 +69,12 @@ func (r *reply) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 }
 
 func (r *reply) watch() {
-	switch {
-	case r.stallTimeout == 0:
+	switch timeout := r.stream.WriteTimeout(); {
+	case timeout == 0:
 	case r.stall == nil:
-		r.stall = time.AfterFunc(r.stallTimeout, func() { r.resetStreamIn(-time.Second) })
+		r.stall = time.AfterFunc(timeout, r.cutStalled)
 	default:
-		r.stall.Reset(r.stallTimeout)
+		r.stall.Reset(timeout)
 	}
 }
 
@@ -79,28 +84,25 @@ func (r *reply) unwatch() {
 	}
 }
 
-// finish bounds the last flush of HTTP/2, which happens after the handler returns.
-//
-// A deadline set on a closed stream keeps its whole connection in memory until it
-// passes. So there is none if the caller left, and none for an unauthenticated one,
-// who could time its resets, and whose connection is the first to go for room.
-func (r *reply) finish(needsDeadline bool) {
+func (r *reply) cutStalled() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.finished { // net/http has reused the ResponseWriter after that
+		r.stream.LogStall()
+		_ = http.NewResponseController(r.ResponseWriter).SetWriteDeadline(time.Now().Add(-time.Second))
+	}
+}
+
+// finish must be called before the handler returns.
+func (r *reply) finish() {
 	r.begin(http.StatusOK)
-	if r.stallTimeout == 0 {
+	if r.stall == nil {
 		return
 	}
-	if needsDeadline {
-		r.resetStreamIn(r.stallTimeout)
+	if r.unflushed {
+		r.Flush() // or net/http would, with no limit
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.finished = true
-}
-
-func (r *reply) resetStreamIn(wait time.Duration) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !r.finished { // net/http has reused the ResponseWriter after that
-		_ = http.NewResponseController(r.ResponseWriter).SetWriteDeadline(time.Now().Add(wait))
-	}
 }

@@ -78,7 +78,6 @@ func newProcess(options Options) *process {
 	p := &process{
 		Options:  options,
 		tls:      newTLSConfig(options),
-		conns:    conns.NewTable(options.Table.MaxConnections, options.Table.WriteTimeout, options.Log, options.Metrics),
 		observer: newObserver(options.Log, options.Metrics),
 		// The page is a few kilobytes, and a gzip writer is most of a megabyte.
 		ownMetrics:   promhttp.HandlerFor(options.Metrics, promhttp.HandlerOpts{DisableCompression: true}),
@@ -93,6 +92,10 @@ func newProcess(options Options) *process {
 			Help: "Connections that ended before a TLS handshake completed, silent ones included.",
 		}),
 	}
+	p.conns = conns.NewTable(conns.Limits{
+		Connections:  options.Table.MaxConnections,
+		WriteTimeout: options.Table.WriteTimeout, AllowedWriteTimeout: options.Table.AllowedWriteTimeout,
+	}, options.Log, p.observer.dropped, options.Metrics)
 	p.frontends.Store(&frontends{})
 	options.Metrics.MustRegister(p.listenerUp, p.handshakeErrors)
 	return p

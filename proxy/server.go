@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/http"
 	"slices"
@@ -15,12 +16,8 @@ import (
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
-const (
-	// idleTimeout outlives the five minutes for which Prometheus keeps a connection.
-	idleTimeout = 6 * time.Minute
-	// connectionBuffer is the least that HTTP/2 may buffer of a connection's uploads.
-	connectionBuffer = 1 << 20
-)
+// idleTimeout outlives the five minutes for which Prometheus keeps a connection.
+const idleTimeout = 6 * time.Minute
 
 // server is one listener's sockets and HTTP server.
 type server struct {
@@ -39,6 +36,10 @@ func newServer(p *process, listener *route.Listener) *server {
 	protocols.SetUnencryptedHTTP2(!h2.Disable && listener.Plaintext)
 	p.listenerUp.WithLabelValues(listener.Name)
 
+	// With less than its streams may hold together, uploads that the upstream is
+	// not reading yet would stop every other on their connection.
+	connectionWindow := int(min(int64(h2.MaxStreams)*int64(h2.StreamBuffer), math.MaxInt32))
+
 	// There is no read or write timeout, which would cut streams short.
 	s := &server{process: p, listener: listener}
 	s.http = &http.Server{
@@ -53,7 +54,7 @@ func newServer(p *process, listener *route.Listener) *server {
 			MaxConcurrentStreams:          h2.MaxStreams,
 			MaxReadFrameSize:              h2.MaxFrame,
 			MaxReceiveBufferPerStream:     h2.StreamBuffer,
-			MaxReceiveBufferPerConnection: max(connectionBuffer, h2.StreamBuffer),
+			MaxReceiveBufferPerConnection: connectionWindow,
 			PermitProhibitedCipherSuites:  true, // only --tls-cipher-suites can bring one in
 		},
 		ConnContext: connContext,

@@ -22,6 +22,9 @@ const (
 	upstreamIdleTimeout = 75 * time.Second
 	maxIdleUpstream     = 256
 	maxUpstreamHeader   = 1 << 20
+	// upstreamWindow is what the gate holds of an HTTP/2 reply whose caller has
+	// paused. net/http would hold 4 MiB.
+	upstreamWindow = 256 << 10
 )
 
 // transports keeps connections apart by the credential they were opened with.
@@ -82,6 +85,7 @@ func (u *upstream) newTransport(config *tls.Config, http2 bool) *http.Transport 
 		MaxResponseHeaderBytes: maxUpstreamHeader,
 		ExpectContinueTimeout:  time.Second,
 		DisableCompression:     true,
+		HTTP2:                  &http.HTTP2Config{MaxReceiveBufferPerStream: upstreamWindow},
 		Protocols:              new(http.Protocols),
 	}
 	if http2 && u.H2C {

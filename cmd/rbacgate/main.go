@@ -10,12 +10,10 @@ import (
 	"syscall"
 
 	"github.com/rbacgate/rbacgate/internal/cli"
-	"github.com/rbacgate/rbacgate/internal/tune"
 	"github.com/rbacgate/rbacgate/internal/verdict"
 )
 
 func main() {
-	tune.RespectMemoryLimit()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	err := run(ctx, cli.Args(), os.Stdout, os.Stderr)

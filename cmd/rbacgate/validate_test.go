@@ -225,7 +225,7 @@ func TestEveryDocumentedDifferenceIsReported(t *testing.T) {
 		return found
 	}
 	const reported = `(?:differs: |any gate:\n  )([a-z0-9, -]+)`
-	plain := validateText(t, edited(t, "    - --config-file=/etc/proxy/config.yaml", "    - --allow-paths=/metrics\n    - --upstream-timeout=0"))
+	plain := validateText(t, edited(t, "    - --config-file=/etc/proxy/config.yaml", "    - --allow-paths=/metrics"))
 	if got := names(plain, `differs: ([a-z-]+)`); !slices.Equal(got, []string{"cache-lifetimes", "ecdsa-self-signed", "aead-suites"}) {
 		t.Errorf("a plain sidecar is touched by %v", got)
 	}

@@ -17,7 +17,7 @@ import (
 
 const (
 	healthTimeout = 10 * time.Second
-	// Any pod can connect. Past this many, the address that holds the most loses one.
+	// Any pod can connect. Past this many, the oldest is closed.
 	healthConnections = 128
 )
 
@@ -49,7 +49,8 @@ func (l *Loop) serveHealth(ctx context.Context) (stop func(), err error) {
 	}
 	l.log.Info("listening", "listener", "health", "address", listener.Addr().String())
 	server.SetKeepAlivesEnabled(false)
-	table := conns.NewTable(healthConnections, healthTimeout, l.log, prometheus.NewRegistry()) // its metrics are the gate's
+	// The table's metrics are the gate's, so they are not served.
+	table := conns.NewTable(conns.Limits{Connections: healthConnections}, l.log, prometheus.NewCounter(prometheus.CounterOpts{}), prometheus.NewRegistry())
 	go func() { _ = server.Serve(table.Listen(listener)) }()
 	return func() { _ = server.Close() }, nil
 }

@@ -61,9 +61,12 @@ func (o *Options) Compile(problems *cli.Problems) Result {
 
 	for _, listener := range c.Table.Listeners {
 		c.NeedsAPI = c.NeedsAPI || slices.ContainsFunc(listener.Routes, func(r *route.Route) bool { return r.Access == route.Authorized })
-		if u := listener.Upstream; u != nil && (!u.H2C || o.flags.Changed("upstream-timeout")) {
+		if u := listener.Upstream; u != nil {
 			u.Timeout = o.upstreamTimeout
 		}
+	}
+	if o.flags.Changed("write-timeout") {
+		c.Table.AllowedWriteTimeout = c.Table.WriteTimeout
 	}
 	c.Table.AskForCertificates = c.TrustClusterCA || o.ClientCAFile != ""
 	return c.Result

@@ -81,7 +81,7 @@ func (o *Options) addRouteFlags() {
 	fs.StringVar(&o.upstream.ClientKeyFile, "upstream-client-key-file", "", "Key of --upstream-client-cert-file. May be the same file.")
 	fs.StringVar(&o.upstream.Credential, "upstream-credential", "", "\"self\" presents the gate's own credential on authorized GET and HEAD requests. Needs --allow-paths.")
 	fs.BoolVar(&o.upstream.H2C, "upstream-force-h2c", false, "Speak HTTP/2 without TLS to the upstream, as gRPC servers expect.")
-	fs.DurationVar(&o.upstreamTimeout, "upstream-timeout", time.Minute, "How long an upstream may take to start its reply; 0 is no limit. An h2c upstream, whose gRPC streams may start late, has none unless this is given.")
+	fs.DurationVar(&o.upstreamTimeout, "upstream-timeout", 0, "How long an upstream may take to start its reply. Default: for as long as the caller waits.")
 }
 
 func (o *Options) addCallerFlags() {
@@ -116,8 +116,8 @@ func (o *Options) addServingFlags() {
 	fs.Uint32Var(&o.http2Max, "http2-max-size", 128<<10, "Bytes buffered of each HTTP/2 upload. If given, also the largest frame, which is otherwise 16 KiB.")
 
 	fs = o.flags.Group("Limits")
-	fs.IntVar(&o.settings.MaxConnections, "max-connections", 1024, "Most connections from callers. Past it, unauthenticated ones are closed first, and then those of the user with the most.")
+	fs.IntVar(&o.settings.MaxConnections, "max-connections", 1024, "Most connections from callers. Past it, the oldest that was never allowed a request is closed, else the longest idle, else the new one.")
 	fs.IntVar(&o.settings.MaxHeaderBytes, "max-header-bytes", 64<<10, "Largest request line and headers.")
-	fs.DurationVar(&o.settings.WriteTimeout, "write-timeout", 30*time.Second, "How long a caller may take none of its reply before it is dropped.")
+	fs.DurationVar(&o.settings.WriteTimeout, "write-timeout", 30*time.Second, "How long a caller may take none of its reply before it is cut off. Unless this is given, a caller who was allowed has no limit.")
 	fs.DurationVar(&o.settings.ShutdownTimeout, "shutdown-timeout", 25*time.Second, "How long requests and streams in flight get to finish after SIGTERM.")
 }

@@ -1,12 +1,16 @@
 package conns
 
 import (
+	"container/list"
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"os"
 	"sync/atomic"
 	"time"
+
+	"github.com/rbacgate/rbacgate/internal/logging"
 )
 
 const (
@@ -18,34 +22,29 @@ const (
 	SocketBuffer = 192 << 10
 )
 
-// Conn is a caller's TCP connection. Its exported methods, other than those of
-// net.Conn, do nothing on a nil Conn, which is what Of gives for another server's.
+// Conn is a caller's TCP connection. Of gives a nil Conn for another server's, so
+// the methods that a handler calls do nothing on nil.
 type Conn struct {
 	net.Conn
-	table    *Table
-	address  string
-	accepted time.Time
-
+	table *Table
 	// ctx ends when the connection is closed.
-	ctx          context.Context
-	cancel       context.CancelFunc
-	firstRequest *time.Timer
+	ctx    context.Context
+	cancel context.CancelFunc
+	// user is the first who was allowed, or nil.
+	user atomic.Pointer[string]
 
-	requests      atomic.Int32
-	authenticated atomic.Bool
-	// paused is set while what the caller sent waits for memory.
-	paused atomic.Bool
-	user   string // guarded by table.mu
+	// These are guarded by table.mu. queue is nil unless the connection is in the table.
+	queue        *list.List
+	place        *list.Element
+	requests     int
+	firstRequest *time.Timer
 }
 
 type connKey struct{}
 
 func newConn(t *Table, tcp net.Conn) *Conn {
-	c := &Conn{Conn: tcp, table: t, accepted: time.Now()}
-	c.address, _, _ = net.SplitHostPort(tcp.RemoteAddr().String())
+	c := &Conn{Conn: tcp, table: t}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	// net/http would let an HTTP/2 connection idle for minutes before its first request.
-	c.firstRequest = time.AfterFunc(FirstRequestTimeout, func() { c.drop(reasonTimeout) })
 	if socket, ok := tcp.(*net.TCPConn); ok {
 		_ = socket.SetWriteBuffer(SocketBuffer)
 	}
@@ -67,58 +66,83 @@ func Of(ctx context.Context) *Conn {
 }
 
 // BeginRequest must be paired with EndRequest.
-func (c *Conn) BeginRequest() {
-	if c != nil {
-		c.requests.Add(1)
-		c.firstRequest.Stop()
-		c.table.checkMemory() // one read can bring a hundred HTTP/2 requests
-	}
-}
+func (c *Conn) BeginRequest() { c.update(+1) }
 
 // EndRequest records that a handler has returned.
-func (c *Conn) EndRequest() {
-	if c != nil {
-		c.requests.Add(-1)
-	}
-}
+func (c *Conn) EndRequest() { c.update(-1) }
 
-// Allowed records that a request was allowed. The first such user holds the connection.
+// Allowed records that a request was allowed. The user is for the log.
 func (c *Conn) Allowed(user string) {
-	if c != nil && !c.authenticated.Load() && !c.authenticated.Swap(true) {
-		c.table.mu.Lock()
-		defer c.table.mu.Unlock()
-		c.user = user
+	if c != nil && !c.Authenticated() {
+		c.user.Store(new(user))
+		c.update(0)
 	}
 }
 
 // Authenticated reports whether Allowed was called.
-func (c *Conn) Authenticated() bool { return c != nil && c.authenticated.Load() }
+func (c *Conn) Authenticated() bool { return c != nil && c.user.Load() != nil }
 
-// Reset ends the connection so that the caller sees an error, and not an end.
-func (c *Conn) Reset() {
-	if c != nil {
-		c.discardUnsent()
-		_ = c.Close()
+// update adds to the count of requests, and moves c to the queue where it now belongs.
+func (c *Conn) update(requests int) {
+	if c == nil {
+		return
+	}
+	t := c.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if c.queue == nil {
+		return
+	}
+	c.firstRequest.Stop()
+	c.requests += requests
+	queue := &t.busy
+	if c.requests == 0 {
+		queue = &t.idle
+	}
+	if c.Authenticated() && queue != c.queue {
+		c.queue.Remove(c.place)
+		c.queue, c.place = queue, queue.PushBack(c)
 	}
 }
 
-func (c *Conn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	if relieved := c.table.checkMemory(); relieved != nil && n > 0 && !c.awaitMemory(relieved) {
-		return 0, net.ErrClosed
+// leave takes c out of the table, and reports whether it was in it. It needs table.mu.
+func (c *Conn) leave() bool {
+	if c.queue == nil {
+		return false
 	}
-	return n, err
+	c.queue.Remove(c.place)
+	c.queue = nil
+	c.firstRequest.Stop()
+	c.table.open.Dec()
+	return true
 }
 
-// Write closes the connection once the caller has taken nothing for the write
-// timeout. Linux wakes a writer only when a third of its buffer is free, so a
-// slow reader's progress shows only on trying again.
+// WriteTimeout is how long the caller may now take none of a reply. Zero is no limit.
+func (c *Conn) WriteTimeout() time.Duration {
+	switch {
+	case c == nil:
+		return 0
+	case c.Authenticated():
+		return c.table.limits.AllowedWriteTimeout
+	}
+	return c.table.limits.WriteTimeout
+}
+
+// Write closes the connection once the caller has taken nothing for WriteTimeout.
+// Linux wakes a writer only when a third of its buffer is free, so a slow
+// reader's progress shows only on trying again.
 func (c *Conn) Write(p []byte) (written int, err error) {
 	const tries = 4
 	for idle := 0; idle < tries; {
-		_ = c.SetWriteDeadline(time.Now().Add(c.table.writeTimeout / tries))
 		var n int
+		timeout := c.WriteTimeout()
+		if timeout == 0 {
+			n, err = c.Conn.Write(p[written:])
+			return written + n, err
+		}
+		_ = c.SetWriteDeadline(time.Now().Add(timeout / tries))
 		n, err = c.Conn.Write(p[written:])
+		_ = c.SetWriteDeadline(time.Time{})
 		if written += n; !errors.Is(err, os.ErrDeadlineExceeded) {
 			return written, err
 		}
@@ -126,8 +150,25 @@ func (c *Conn) Write(p []byte) (written int, err error) {
 			idle = 0
 		}
 	}
+	c.LogStall()
 	c.drop(reasonStalled)
 	return written, err
+}
+
+// LogStall records that a reply is cut because WriteTimeout has passed.
+func (c *Conn) LogStall() {
+	c.table.stalls.Log(slog.LevelInfo, "cut a reply that its caller had stopped reading; see --write-timeout", func() []slog.Attr {
+		user := ""
+		if name := c.user.Load(); name != nil {
+			user = *name
+		}
+		return []slog.Attr{slog.String("from", c.from()), logging.Text("user", user), slog.Duration("waited", c.WriteTimeout())}
+	})
+}
+
+func (c *Conn) from() string {
+	host, _, _ := net.SplitHostPort(c.RemoteAddr().String())
+	return host
 }
 
 // CloseWrite shuts down the sending side.
@@ -141,20 +182,29 @@ func (c *Conn) CloseWrite() error {
 // Close closes the connection and frees its place.
 func (c *Conn) Close() error {
 	c.table.mu.Lock()
-	defer c.table.mu.Unlock()
-	c.table.remove(c)
-	return nil
+	c.leave()
+	c.table.mu.Unlock()
+	defer c.cancel()
+	return c.Conn.Close()
+}
+
+// Reset closes the connection so that the caller sees an error, and not an end.
+// That also frees the kernel's buffers at once.
+func (c *Conn) Reset() {
+	if c == nil {
+		return
+	}
+	if socket, ok := c.Conn.(*net.TCPConn); ok {
+		_ = socket.SetLinger(0)
+	}
+	_ = c.Close()
 }
 
 func (c *Conn) drop(reason string) {
 	c.table.mu.Lock()
-	defer c.table.mu.Unlock()
-	c.table.drop(c, reason)
-}
-
-// discardUnsent makes closing a reset, which frees the kernel's buffers at once.
-func (c *Conn) discardUnsent() {
-	if socket, ok := c.Conn.(*net.TCPConn); ok {
-		_ = socket.SetLinger(0)
+	if c.leave() {
+		c.table.dropped.WithLabelValues(reason).Inc()
 	}
+	c.table.mu.Unlock()
+	c.Reset()
 }

@@ -1,20 +1,18 @@
-// Package conns is a listener that makes room by closing the least deserving
-// connection. It knows nothing of TLS or HTTP: it hands on TCP connections, and
-// is told when a request begins and whom it was allowed for.
+// Package conns is a listener that holds a fixed number of connections, and
+// closes those that make no request or take no reply. It touches only TCP: its
+// user tells it when a request begins and ends, and that one was allowed.
 //
-// Room runs out at the table's limit, when the process has no file descriptor
-// left, and when it nears its memory limit. Until then, a connection is closed
-// only for making no request or for taking no reply. victim has the order of
-// closing, which makes a flood displace itself.
+// Past the limit it closes the oldest connection that was never allowed, else the
+// one that has been idle longest, else the new one. It never looks at memory and
+// never makes a connection wait, so no load can leave it stuck.
 package conns
 
 import (
+	"container/list"
 	"context"
-	"errors"
 	"log/slog"
 	"net"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -27,47 +25,47 @@ import (
 const (
 	reasonTimeout  = "timeout"
 	reasonCapacity = "capacity"
-	reasonMemory   = "memory"
 	reasonStalled  = "stalled"
 )
 
-// scarcity is how long the table stays smaller after descriptors ran out.
-const scarcity = 10 * time.Second
+// Limits are a table's settings.
+type Limits struct {
+	// Connections is the most that are open at once.
+	Connections int
+	// WriteTimeout is how long a caller may take none of its reply, until a request
+	// is allowed on its connection. From then on it is AllowedWriteTimeout. Zero is no limit.
+	WriteTimeout, AllowedWriteTimeout time.Duration
+}
 
 // Table holds every connection of a process.
 type Table struct {
-	limit        int
-	writeTimeout time.Duration
-	memory       memory
+	limits Limits
 
 	log     *slog.Logger
-	notice  rate.Sometimes
+	full    rate.Sometimes
+	stalls  *logging.Limit
 	open    prometheus.Gauge
 	dropped *prometheus.CounterVec
 
-	mu  sync.Mutex
-	all map[*Conn]struct{}
-	// Until scarceUntil, scarceLimit stands in for limit.
-	scarceLimit int
-	scarceUntil time.Time
+	mu sync.Mutex
+	// Each open connection is in one queue, behind those that entered it earlier.
+	neverAllowed, idle, busy list.List
 }
 
-// NewTable returns a table of at most limit connections, which closes any whose
-// reader takes nothing for writeTimeout.
-func NewTable(limit int, writeTimeout time.Duration, log *slog.Logger, metrics prometheus.Registerer) *Table {
+// NewTable returns an empty table. unlogged counts the records that the log's limit leaves out.
+func NewTable(limits Limits, log *slog.Logger, unlogged prometheus.Counter, metrics prometheus.Registerer) *Table {
 	t := &Table{
-		limit: limit, writeTimeout: writeTimeout, all: map[*Conn]struct{}{},
-		log: log, notice: rate.Sometimes{Interval: 10 * time.Second},
+		limits: limits,
+		log:    log, full: rate.Sometimes{Interval: 10 * time.Second}, stalls: logging.NewLimit(log, unlogged),
 		open: prometheus.NewGauge(prometheus.GaugeOpts{
 			Name: "rbacgate_connections", Help: "Open connections from callers.",
 		}),
 		dropped: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "rbacgate_connections_dropped_total",
-			Help: "Connections that the gate closed, by reason: timeout, capacity, memory or stalled.",
+			Help: "Connections that the gate closed, by reason: timeout, capacity or stalled.",
 		}, []string{"reason"}),
 	}
-	t.memory.followRuntime()
-	for _, reason := range []string{reasonTimeout, reasonCapacity, reasonMemory, reasonStalled} {
+	for _, reason := range []string{reasonTimeout, reasonCapacity, reasonStalled} {
 		t.dropped.WithLabelValues(reason)
 	}
 	metrics.MustRegister(t.open, t.dropped)
@@ -84,90 +82,70 @@ type listener struct {
 
 func (l listener) Accept() (net.Conn, error) {
 	tcp, err := l.Listener.Accept()
-	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
-		l.table.shrink() // http.Server tries again
-	}
 	if err != nil {
 		return nil, err
 	}
 	return l.table.add(tcp), nil
 }
 
+// add returns a connection that is already closed if no other could make room for it.
 func (t *Table) add(tcp net.Conn) *Conn {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	c := newConn(t, tcp)
-	t.all[c] = struct{}{}
-	if time.Now().Before(t.scarceUntil) {
-		t.makeRoom(t.scarceLimit, reasonCapacity, "raise the limit on open files")
-	} else {
-		t.makeRoom(t.limit, reasonCapacity, "raise --max-connections")
+	if surplus := t.admit(c); surplus != nil {
+		t.full.Do(func() {
+			t.log.Warn("closing connections to make room; unless this is a flood, raise --max-connections",
+				"limit", t.limits.Connections, "from", surplus.from())
+		})
+		t.dropped.WithLabelValues(reasonCapacity).Inc()
+		surplus.Reset()
 	}
-	t.open.Set(float64(len(t.all)))
 	return c
 }
 
-// shrink leaves some descriptors free for the upstream and the API server.
-func (t *Table) shrink() {
+// admit enters c, and takes out the connection that has to go for it, if any.
+func (t *Table) admit(c *Conn) (surplus *Conn) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.scarceLimit, t.scarceUntil = max(len(t.all)*3/4, 1), time.Now().Add(scarcity)
-	t.makeRoom(t.scarceLimit, reasonCapacity, "raise the limit on open files")
+	if t.neverAllowed.Len()+t.idle.Len()+t.busy.Len() >= t.limits.Connections {
+		if surplus = first(&t.neverAllowed, &t.idle); surplus == nil {
+			return c
+		}
+		surplus.leave()
+	}
+	c.queue, c.place = &t.neverAllowed, t.neverAllowed.PushBack(c)
+	// net/http would let an HTTP/2 connection idle for minutes before its first request.
+	c.firstRequest = time.AfterFunc(FirstRequestTimeout, func() { c.drop(reasonTimeout) })
+	t.open.Inc()
+	return surplus
 }
 
 // Drain waits until every connection has ended, hijacked ones included, or else
-// until ctx does. It resets those that are left, and reports whether there were any.
+// until ctx does. It resets those that are left, and reports whether any had a request.
 func (t *Table) Drain(ctx context.Context) (cut bool) {
-	for c := t.any(); c != nil; c = t.any() {
+	for {
+		t.mu.Lock()
+		c := first(&t.busy, &t.idle, &t.neverAllowed)
+		t.mu.Unlock()
+		if c == nil {
+			return cut
+		}
 		select {
 		case <-c.ctx.Done():
 		case <-ctx.Done():
-			cut = cut || c.requests.Load() > 0
+			t.mu.Lock()
+			cut = cut || c.requests > 0
+			t.mu.Unlock()
 			c.Reset()
 		}
 	}
-	return cut
 }
 
-func (t *Table) any() *Conn {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for c := range t.all {
-		return c
+// first returns the front of the first queue that has one.
+func first(queues ...*list.List) *Conn {
+	for _, queue := range queues {
+		if front := queue.Front(); front != nil {
+			return front.Value.(*Conn)
+		}
 	}
 	return nil
-}
-
-// The methods below need t.mu.
-
-// makeRoom closes connections until at most keep are left.
-func (t *Table) makeRoom(keep int, reason, fix string) {
-	for len(t.all) > keep {
-		c := t.victim(reason == reasonMemory) // a handful of connections can take all of that
-		t.notice.Do(func() {
-			t.log.Warn("closing connections to make room; unless this is a flood, see the fix", "reason", reason,
-				"open", len(t.all), "from", c.address, "user", logging.Text("user", c.user).Value, "fix", fix)
-		})
-		t.drop(c, reason)
-	}
-}
-
-func (t *Table) drop(c *Conn, reason string) {
-	if _, open := t.all[c]; open {
-		t.dropped.WithLabelValues(reason).Inc()
-		c.discardUnsent()
-		t.remove(c)
-	}
-}
-
-func (t *Table) remove(c *Conn) {
-	if _, open := t.all[c]; !open {
-		return
-	}
-	delete(t.all, c)
-	t.open.Set(float64(len(t.all)))
-	c.firstRequest.Stop()
-	// This waits for the goroutines in the socket's Read and Write to leave, which needs no lock of ours.
-	_ = c.Conn.Close()
-	c.cancel()
 }

@@ -2,7 +2,6 @@ package conns
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -26,29 +25,25 @@ type world struct {
 	metrics *prometheus.Registry
 }
 
-type pipe struct {
-	net.Conn
-	from string
-}
+type pipe struct{ net.Conn }
 
-func (p pipe) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.ParseIP(p.from)} }
+func (pipe) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.IPv4(10, 0, 0, 1)} }
 
-func newWorld(t *testing.T, limit int) *world {
+func newWorld(t *testing.T, limits Limits) *world {
 	w := &world{t: t, metrics: prometheus.NewRegistry()}
-	w.Table = NewTable(limit, writeTimeout, slog.New(slog.NewTextHandler(&w.log, nil)), w.metrics)
+	w.Table = NewTable(limits, slog.New(slog.NewTextHandler(&w.log, nil)), prometheus.NewCounter(prometheus.CounterOpts{}), w.metrics)
 	return w
 }
 
-// connect returns both ends of a connection from 10.0.x.y.
-func (w *world) connect(address int) (*Conn, net.Conn) {
-	time.Sleep(time.Millisecond)
+// connect returns both ends of a new connection.
+func (w *world) connect() (*Conn, net.Conn) {
 	near, far := net.Pipe()
-	return w.add(pipe{near, fmt.Sprintf("10.0.%d.%d", address/256, address%256)}), far
+	return w.add(pipe{near}), far
 }
 
 // request returns a connection with a request under way, which was allowed unless user is "".
-func (w *world) request(address int, user string) *Conn {
-	c, _ := w.connect(address)
+func (w *world) request(user string) *Conn {
+	c, _ := w.connect()
 	c.BeginRequest()
 	if user != "" {
 		c.Allowed(user)
@@ -56,17 +51,11 @@ func (w *world) request(address int, user string) *Conn {
 	return c
 }
 
-func (w *world) idle(address int, user string) *Conn {
-	c := w.request(address, user)
-	c.EndRequest()
-	return c
-}
-
 func (w *world) expectOpen(want bool, conns ...*Conn) {
 	w.t.Helper()
 	for i, c := range conns {
 		if open := c.ctx.Err() == nil; open != want {
-			w.t.Errorf("connection %d, of %q at %s: open is %t", i, c.user, c.address, open)
+			w.t.Errorf("connection %d: open is %t", i, open)
 		}
 	}
 }
@@ -77,80 +66,55 @@ func (w *world) dropped(reason string) float64 {
 
 func TestOrderOfClosing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 100)
-		small := w.idle(1, "small")
-		busy, idle := w.request(1, "large"), w.idle(1, "large")
-		for range 20 {
-			busy.BeginRequest() // HTTP/2
-		}
-		public, flood := w.request(2, ""), []*Conn{}
-		for range few + 1 {
-			flood = append(flood, w.idle(3, ""))
-		}
-		time.Sleep(2 * newFor)
-		newcomer, _ := w.connect(4)
+		w := newWorld(t, Limits{Connections: 6})
+		busy, lastIdle, firstIdle := w.request("a"), w.request("a"), w.request("b")
+		busy.BeginRequest() // HTTP/2
+		busy.EndRequest()
+		firstIdle.EndRequest()
+		lastIdle.EndRequest()
+		public, refused := w.request(""), w.request("")
+		silent, _ := w.connect()
+		refused.EndRequest()
+		public.BeginRequest()
 
-		order := append(append([]*Conn{flood[0], public}, flood[1:]...), idle, busy, small, newcomer)
-		for i := range 4 {
-			w.request(10+i, fmt.Sprint("bystander", i))
+		kept, order := []*Conn{busy}, []*Conn{public, refused, silent, firstIdle, lastIdle}
+		for i := range order {
+			kept = append(kept, w.request("c"))
+			w.expectOpen(false, order[i])
+			w.expectOpen(true, order[i+1:]...)
 		}
-		for i, want := range order[:len(order)-1] {
-			if got := w.victim(false); got != want {
-				t.Fatalf("victim %d is that of %q at %s", i, got.user, got.address)
-			}
-			_ = want.Close()
+		w.expectOpen(false, w.request("d"))
+		w.expectOpen(true, kept...)
+
+		_ = busy.Close()
+		w.expectOpen(true, w.request("d"))
+		if open := testkit.Sum(t, w.metrics, "rbacgate_connections"); open != 6 || w.dropped(reasonCapacity) != 6 {
+			t.Errorf("%v are open, and %v were dropped", open, w.dropped(reasonCapacity))
 		}
+		testkit.Contains(t, w.log.String(), "level=WARN", "--max-connections")
 	})
 }
 
 func TestFloodDisplacesItself(t *testing.T) {
-	for name, c := range map[string]struct {
-		address func(i int) int
-		user    string
-	}{
-		"one address":                 {func(int) int { return 66 }, ""},
-		"a user":                      {func(int) int { return 66 }, "greedy"},
-		"a user, from many addresses": {func(i int) int { return 100 + i }, "greedy"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				w := newWorld(t, 64)
-				kept := []*Conn{w.idle(66, "scraper"), w.request(1, "scraper")}
-				for i := range 1000 {
-					if w.request(c.address(i), c.user); i == 500 {
-						kept = append(kept, w.request(2, "")) // a probe
-					}
-				}
-				w.expectOpen(true, kept...)
-				if len(w.all) != 64 || w.dropped(reasonCapacity) != 1003-64 {
-					t.Errorf("%d are open, and %v were dropped", len(w.all), w.dropped(reasonCapacity))
-				}
-				testkit.Contains(t, w.log.String(), "level=WARN", "--max-connections")
-			})
-		})
-	}
-}
-
-func TestFloodFromManyAddressesLeavesUsersMostOfTheTable(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 64)
-		var kept []*Conn
-		for range 47 {
-			kept = append(kept, w.idle(1, "gateway"))
+		w := newWorld(t, Limits{Connections: 64})
+		idle, busy := w.request("scraper"), w.request("scraper")
+		idle.EndRequest()
+		for range 1000 {
+			w.request("")
 		}
-		for i := range 1000 {
-			w.request(100+i, "")
+		if w.expectOpen(true, idle, busy); w.dropped(reasonCapacity) != 1002-64 {
+			t.Errorf("%v were dropped", w.dropped(reasonCapacity))
 		}
-		w.expectOpen(true, kept...)
 	})
 }
 
 func TestNothingIsClosedBelowTheLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 1024)
+		w := newWorld(t, Limits{Connections: 1024})
 		var all []*Conn
 		for range 1024 {
-			all = append(all, w.request(1, ""))
+			all = append(all, w.request(""))
 		}
 		time.Sleep(time.Hour)
 		w.expectOpen(true, all...)
@@ -159,8 +123,8 @@ func TestNothingIsClosedBelowTheLimit(t *testing.T) {
 
 func TestFirstRequestTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 8)
-		silent, _ := w.connect(1)
+		w := newWorld(t, Limits{Connections: 8})
+		silent, _ := w.connect()
 		ctx := silent.Context(t.Context())
 		time.Sleep(FirstRequestTimeout - 1)
 		w.expectOpen(true, silent)
@@ -173,103 +137,43 @@ func TestFirstRequestTimeout(t *testing.T) {
 }
 
 func TestSlowReaderStaysAndStalledOneGoes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 8)
-		c, far := w.connect(1)
-		c.BeginRequest()
-		go func() {
-			for range 10 {
-				time.Sleep(writeTimeout - time.Second)
-				_, _ = io.CopyN(io.Discard, far, 1)
-			}
-		}()
-		if n, err := c.Write(make([]byte, 11)); n != 10 || !errors.Is(err, os.ErrDeadlineExceeded) || w.dropped(reasonStalled) != 1 {
-			t.Errorf("wrote %d bytes, and then %v", n, err)
-		}
-	})
-}
-
-func TestShortMemoryClosesTheLeastDeserving(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 1024)
-		kept := []*Conn{w.idle(1, "scraper"), w.request(2, "")}
-		for range 100 {
-			w.request(66, "")
-			w.request(66, "greedy")
-		}
-		w.memory.limit, w.memory.inUse = 6700, func() int64 { return 100 * int64(len(w.all)) }
-		<-w.checkMemory()
-		if w.expectOpen(true, kept...); len(w.all) > 50 || len(w.all) < 50*3/4 || w.dropped(reasonMemory) == 0 {
-			t.Errorf("%d are left", len(w.all))
-		}
-	})
-}
-
-func TestFloodThatLeavesWhileMemoryIsMeasuredCostsNobodyElse(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 1024)
-		var kept, flood []*Conn
-		for range 2 * few {
-			kept = append(kept, w.idle(1, "scraper"))
-		}
-		for range 100 {
-			flood = append(flood, w.request(66, ""))
-		}
-		w.memory.limit, w.memory.relieved = 6700, make(chan struct{})
-		w.memory.inUse = func() int64 {
-			measured := 100 * int64(len(w.all))
-			for _, c := range flood {
-				_ = c.Close()
-			}
-			return measured
-		}
-		w.relieve()
-		w.expectOpen(true, kept...)
-	})
-}
-
-// New connections pile up while the gate reads nothing, and the scraper's may be the oldest of them.
-func TestShortMemoryClosesTheLargerOfAUserAndAllNewConnections(t *testing.T) {
-	for name, c := range map[string]struct {
-		users, each, fresh int
-		wantUser           bool
-	}{
-		"one user holds more": {users: 1, each: 300, fresh: 200, wantUser: true},
-		"the new are more":    {users: 1, each: 200, fresh: 300},
-		"many users":          {users: 30, each: 10, fresh: 200},
+	for user, limits := range map[string]Limits{
+		"":      {Connections: 1, WriteTimeout: writeTimeout},
+		"alice": {Connections: 1, AllowedWriteTimeout: writeTimeout},
 	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				w := newWorld(t, 1024)
-				for i := range c.users * c.each {
-					w.request(i, fmt.Sprint("user", i%c.users))
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, limits)
+			c, far := w.connect()
+			if c.BeginRequest(); user != "" {
+				c.Allowed(user)
+			}
+			go func() {
+				for range 10 {
+					time.Sleep(writeTimeout - time.Second)
+					_, _ = io.CopyN(io.Discard, far, 1)
 				}
-				for i := range c.fresh {
-					w.connect(1000 + i)
-				}
-				if victim := w.victim(true); victim.Authenticated() != c.wantUser {
-					t.Errorf("the victim is that of %q at %s", victim.user, victim.address)
-				}
-			})
+			}()
+			if n, err := c.Write(make([]byte, 11)); n != 10 || !errors.Is(err, os.ErrDeadlineExceeded) || w.dropped(reasonStalled) != 1 {
+				t.Errorf("wrote %d bytes, and then %v", n, err)
+			}
+			testkit.Contains(t, w.log.String(), "--write-timeout", "from=10.0.0.1", "user="+user)
 		})
 	}
 }
 
-func TestShrinkingLeavesDescriptorsFree(t *testing.T) {
+func TestAllowedReaderMayPause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 1024)
-		fill := func(want int) {
-			for range 40 {
-				w.request(66, "")
-			}
-			if len(w.all) != want {
-				t.Errorf("%d are open, want %d", len(w.all), want)
-			}
+		w := newWorld(t, Limits{Connections: 1, WriteTimeout: writeTimeout})
+		c, far := w.connect()
+		c.BeginRequest()
+		go func() {
+			time.Sleep(time.Second) // on HTTP/2, a write can be under way by then
+			c.Allowed("alice")
+			time.Sleep(time.Hour)
+			_, _ = io.CopyN(io.Discard, far, 10)
+		}()
+		if _, err := c.Write(make([]byte, 10)); err != nil {
+			t.Error(err)
 		}
-		fill(40)
-		w.shrink()
-		fill(30)
-		time.Sleep(scarcity)
-		fill(70)
 	})
 }

@@ -24,9 +24,10 @@ type Settings struct {
 
 	MaxConnections int
 	MaxHeaderBytes int
-	// WriteTimeout is how long a caller may take none of its reply.
-	WriteTimeout    time.Duration
-	ShutdownTimeout time.Duration
+	// WriteTimeout is how long a caller may take none of its reply. Once a request is
+	// allowed on its connection that is AllowedWriteTimeout, for which zero is no limit.
+	WriteTimeout, AllowedWriteTimeout time.Duration
+	ShutdownTimeout                   time.Duration
 
 	IdentityHeaders IdentityHeaders
 	// PassHeaders reach the upstream although it might trust them. They are in canonical form.

@@ -75,7 +75,6 @@ func (v *Verdict) differences(listener *route.Listener) []difference {
 		{"token-removed", set("ignore-paths") || set("client-ca-file"), "The upstream never gets the Authorization header."},
 		{"no-http-proxy", v.container.Sets("HTTP_PROXY") || v.container.Sets("http_proxy") || v.container.Sets("HTTPS_PROXY") || v.container.Sets("https_proxy"),
 			"The upstream is reached directly, not through the proxy in env."},
-		{"upstream-timeout", listener.Upstream.Timeout > 0, "A reply that does not start in " + listener.Upstream.Timeout.String() + " gets 504. --upstream-timeout changes that."},
 		{"ecdsa-self-signed", secure && !set("tls-cert-file") && !set("service-name") && v.flag("rotate-server-certificates") == "false", "The self-signed certificate is ECDSA, not RSA."},
 		{"aead-suites", secure && !set("tls-cipher-suites") && v.flag("tls-min-version") != "VersionTLS13", "TLS 1.2 clients need a suite with ECDHE and an AEAD."},
 		{"keeps-last-certificate", set("tls-cert-file"), "A new certificate that does not match its key is ignored, with a warning."},

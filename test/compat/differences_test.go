@@ -127,19 +127,6 @@ func TestDifferences(t *testing.T) {
 		_, err := io.ReadAll(conn)
 		return os.IsTimeout(err)
 	})
-	differs("upstream-timeout", 200, 504, func(t *testing.T, p program) any {
-		slow := gate.NewUpstream(t, gate.UpstreamOptions{Handler: func(_ http.ResponseWriter, r *http.Request) {
-			select {
-			case <-r.Context().Done():
-			case <-time.After(3 * time.Second):
-			}
-		}})
-		args := []string{open, "--upstream=" + slow.URL}
-		if p == ours {
-			args = append(args, "--upstream-timeout=100ms") // in place of its minute
-		}
-		return client(t, "").Get(p.start(t, args...).url + "/open").Status
-	})
 	differs("upgrades", 101, 200, func(t *testing.T, p program) any {
 		return p.start(t, open, "--upstream="+switching(t).URL).raw(t, "GET /open", "Connection: Upgrade", "Upgrade: h2c")
 	})

@@ -30,10 +30,6 @@ func TestDaemonSets(t *testing.T) {
 		c.awaitCheckSuccess(4)
 	})
 
-	c.step("the Go runtime keeps to the container's memory limit", func(c *cluster) {
-		c.awaitQuery(fmt.Sprintf(`go_gc_gomemlimit_bytes{job="etcd-gate"} == %d`, 96<<20))
-	})
-
 	c.step("check names a rejected token", func(c *cluster) {
 		c.awaitCheckFailure("authentication", "token", c.url("10259", "/metrics"), "--token-file="+pki.TempFile(c.t, "token", "junk"))
 	})
