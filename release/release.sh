@@ -4,6 +4,12 @@
 set -euo pipefail
 export LC_ALL=C SYFT_CHECK_FOR_APP_UPDATE=false
 
+# Only cosign inherits the key and its password. make repeats its arguments in MAKEFLAGS.
+secrets=(COSIGN_KEY COSIGN_PASSWORD)
+if [[ ${COSIGN_KEY-} == env://* ]]; then secrets+=("${COSIGN_KEY#env://}"); fi
+export -n "${secrets[@]}"
+unset MAKEFLAGS
+
 problems=()
 stop_on_problems() {
 	if ((${#problems[@]})); then
@@ -17,6 +23,9 @@ label='[a-z0-9]([a-z0-9-]*[a-z0-9])?' port=':[0-9]{1,5}' segment='[a-z0-9]+(([._
 # With neither a dot nor a port, the host would be read as an account on Docker Hub.
 [[ $REGISTRY =~ ^$label((\.$label)+($port)?|$port)(/$segment)*$ ]] ||
 	problems+=("REGISTRY=${REGISTRY@Q}: give a host with a dot or a port, and any path, in lower case and with no scheme or final slash, such as REGISTRY=registry.example/team")
+# Helm names a repository after the chart, so with two path segments it could only share the image's.
+[[ ! $REGISTRY =~ ^([^/]*\.)?(docker\.io|hub\.docker\.com)(:[0-9]+)?(/|$) ]] ||
+	problems+=("REGISTRY=${REGISTRY@Q}: Docker Hub allows only two path segments, and the chart goes to $REGISTRY/charts/rbacgate; use another registry")
 # Helm needs a semantic version, and a tag has no '+' and at most 128 characters.
 number='(0|[1-9][0-9]*)' word="($number|[0-9]*[A-Za-z-][0-9A-Za-z-]*)"
 [[ $VERSION =~ ^v$number\.$number\.$number(-$word(\.$word)*)?$ && ${#VERSION} -le 128 ]] ||
@@ -42,7 +51,10 @@ tool() { go -C test run ./cmd/tool "$1"; }
 crane=$(tool crane) helm=$(tool helm) syft=$(tool syft)
 if [[ ${COSIGN_KEY-} ]]; then cosign=$(tool cosign); fi
 # The key alone signs: no transparency log or other service learns of the release.
-sign() { "$cosign" "$1" --key="$COSIGN_KEY" --use-signing-config=false --tlog-upload=false "${@:2}"; }
+sign() (
+	export "${secrets[@]}"
+	"$cosign" "$1" --key="$COSIGN_KEY" --use-signing-config=false --tlog-upload=false "${@:2}"
+)
 
 mkdir -p -- "$DIST"
 stage=$(mktemp -d)
@@ -50,17 +62,18 @@ trap 'rm -rf "$stage"' EXIT
 out=$stage/out
 repository=$REGISTRY/rbacgate
 
-# Sets published to the digest that VERSION has in the registry. Only the registry's own "not found" leaves it empty.
+# Sets published to the digest that a tag has in the registry. Only the registry's own "not found" leaves it empty.
 look_up() {
-	published=$("$crane" digest "$repository:$VERSION" 2>"$stage/error") ||
+	published=$("$crane" digest "$1" 2>"$stage/error") ||
 		tail -n 1 "$stage/error" | grep -qE 'MANIFEST_UNKNOWN|NAME_UNKNOWN|NOT_FOUND|404 Not Found' ||
-		problems+=("cannot tell whether $repository:$VERSION is published; check REGISTRY, log in to it, and create the repository if it needs that:"$'\n'"$(tail -n 1 "$stage/error")")
+		problems+=("cannot tell whether $1 is published; check REGISTRY, log in to it, and create the repository if it needs that:"$'\n'"$(tail -n 1 "$stage/error")")
 }
-look_up
+look_up "$repository:$VERSION"
+look_up "$REGISTRY/charts/rbacgate:${VERSION#v}"
 stop_on_problems
 
 echo '=== Archives and SBOMs'
-make --no-print-directory dist DIST="$out"
+make --no-print-directory dist DIST="$out" SOURCE_DATE_EPOCH="$SOURCE_DATE_EPOCH"
 linux=()
 for platform in $PLATFORMS; do
 	target=${platform/\//_}
@@ -92,7 +105,7 @@ if [[ ${COSIGN_KEY-} ]] && ! sign sign-blob --bundle="$out/SHA256SUMS.sigstore.j
 	problems+=('cosign could not sign; check COSIGN_KEY and COSIGN_PASSWORD')
 fi
 # The same digest may be pushed again, which finishes a release that was cut short.
-look_up
+look_up "$repository:$VERSION"
 if [[ $published && $published != "$digest" ]]; then
 	problems+=("$repository:$VERSION is published already, as $published, and this build is $digest; choose another VERSION")
 fi
@@ -100,14 +113,13 @@ stop_on_problems
 
 echo '=== Pushing'
 "$crane" push "$stage/image" "$repository:$VERSION" >/dev/null
+# At once, so that a registry which refuses the chart is not left with an unsigned image.
+if [[ ${COSIGN_KEY-} ]]; then sign sign --recursive "$repository@$digest"; fi
 # crane and cosign choose plain HTTP for these hosts by themselves.
 case $REGISTRY in localhost:* | 127.0.0.1:*) plain=true ;; *) plain=false ;; esac
 TZ=UTC "$helm" push "$chart" "oci://$REGISTRY/charts" --plain-http=$plain 2>&1 | tee "$stage/pushed"
 chart=$REGISTRY/charts/rbacgate@$(sed -n 's/^Digest: //p' "$stage/pushed")
-if [[ ${COSIGN_KEY-} ]]; then
-	sign sign --recursive "$repository@$digest"
-	sign sign "$chart"
-fi
+if [[ ${COSIGN_KEY-} ]]; then sign sign "$chart"; fi
 
 mv -T -- "$out" "$DIST/$VERSION"
 printf '%s\n' "Image: $image" "Chart: oci://$chart" "Files: $DIST/$VERSION"

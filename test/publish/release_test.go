@@ -22,7 +22,14 @@ func TestRelease(t *testing.T) {
 		p.fails("check COSIGN_KEY and COSIGN_PASSWORD", release, p.key(), "COSIGN_PASSWORD=wrong", "PLATFORMS=linux/"+runtime.GOARCH)
 		p.want("", "crane catalog "+address+"; ls dist")
 	})
-	p.step("make release", func(p *publisher) { p.t.Log(p.run(release, p.key())) })
+	spies := t.TempDir()
+	p.step("make release", func(p *publisher) {
+		p.run(`printf '#!/bin/sh\nenv >>"$0.env"; exec %s "$@"\n' "$(command -v jq)" >"$1/jq"; chmod +x "$1/jq"`, spies)
+		p.t.Log(p.run(`PATH="$1:$PATH" SIGNING_KEY=$(cat "$2/cosign.key") `+strings.TrimSuffix(release, `"$@"`)+"COSIGN_KEY=env://SIGNING_KEY", spies, p.keys))
+	})
+	p.step("the build inherits no key or password", func(p *publisher) {
+		p.want("VERSION="+version, `grep -E '^VERSION=|COSIGN_|SIGNING_KEY' "$1/jq.env" | sort -u`, spies)
+	})
 	p.step("the image has each architecture's binary", imageHoldsTheBinaries)
 	p.step("the chart and the manifests name its digest", pinnedToTheDigest)
 	p.step("each platform has an archive and an SBOM", archivesAndSBOMs)

@@ -145,6 +145,8 @@ func TestReleaseNamesBadSettings(t *testing.T) {
 		{[]string{good, "REGISTRY=http://127.0.0.1:5000"}, []string{"REGISTRY='http://127.0.0.1:5000': give"}},
 		{[]string{good, registry + "/"}, []string{"REGISTRY='127.0.0.1:5000/team/': give"}},
 		{[]string{good, registry + "/Team"}, []string{"REGISTRY='127.0.0.1:5000/team/Team': give"}},
+		{[]string{good, "REGISTRY=docker.io/team"}, []string{"REGISTRY='docker.io/team': Docker Hub"}},
+		{[]string{good, "REGISTRY=registry-1.docker.io/team"}, []string{"REGISTRY='registry-1.docker.io/team': Docker Hub"}},
 		{[]string{registry, "VERSION=1.2.3"}, []string{"VERSION='1.2.3': give"}},
 		{[]string{registry, "VERSION=v1.02.3"}, []string{"VERSION='v1.02.3': give"}},
 		{[]string{registry, "VERSION=v1.2.3+build"}, []string{"VERSION='v1.2.3+build': give"}},
