@@ -1,5 +1,6 @@
 # Any image with Go, a shell, ln, mkdir and a CA bundle will do as the builder.
-ARG BUILDER_IMAGE=docker.io/library/golang:1.26
+# The default is the newest Go, since the gate's TLS and HTTP are Go's. go.mod names the oldest.
+ARG BUILDER_IMAGE=docker.io/library/golang:1
 
 FROM --platform=$BUILDPLATFORM $BUILDER_IMAGE AS build
 WORKDIR /src

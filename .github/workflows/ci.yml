@@ -31,7 +31,8 @@ jobs:
           fetch-depth: 0 # the tests build the last release from history
       - uses: actions/setup-go@v6
         with:
-          go-version: "1.26"
+          # The pinned linter cannot read a newer Go's library, and vet shows that the oldest still compiles.
+          go-version: ${{ matrix.targets == 'lint vet' && '1.26' || 'stable' }}
           check-latest: true
           cache-dependency-path: "**/go.sum"
       - uses: actions/cache@v4

@@ -27,7 +27,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-go@v6
         with:
-          go-version: "1.26"
+          go-version: stable
           check-latest: true
           cache: false
       - name: Get the pinned programs
