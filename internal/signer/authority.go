@@ -3,6 +3,7 @@ package signer
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"time"
@@ -30,6 +31,10 @@ type authority struct {
 	state state
 	ca    *tls.Certificate // if it is ready or expired
 	err   error            // unless it is ready
+	// unread is set if the API server did not show the Secret or the record, so that nothing is known to have changed.
+	unread bool
+	// earlier is the record's first CA as it was found, which is the last that signed.
+	earlier *x509.Certificate
 }
 
 // Data is a map because encoding/json would also match a field to "CA.crt".
@@ -76,7 +81,11 @@ func establish(ctx context.Context, client *kube.Client, namespace string) autho
 	if found.err != nil {
 		return found
 	}
-	want := parseBundle(record.Data[names.CABundleKey]).with(found.ca.Leaf, time.Now()).String()
+	recorded, unread := parseBundle(record.Data[names.CABundleKey]), recordErr != nil
+	if len(recorded) > 0 {
+		found.earlier = recorded[0]
+	}
+	want := recorded.with(found.ca.Leaf, time.Now()).String()
 	if recordErr == nil && record.Data[names.CABundleKey] != want {
 		recordErr = patchData(ctx, client, configMapPath(namespace), record.Metadata, map[string]string{names.CABundleKey: want})
 	}
@@ -89,7 +98,7 @@ func establish(ctx context.Context, client *kube.Client, namespace string) autho
 		return authority{state: stateUnrecorded, err: fmt.Errorf(
 			"the ConfigMap %s/%s does not take the CA; create it again, with its %s and nothing else: %w", namespace, names.CA, names.CABundleKey, recordErr)}
 	case recordErr != nil:
-		return authority{state: stateUnknown, err: fmt.Errorf("cannot record the CA in the ConfigMap %s/%s: %w", namespace, names.CA, recordErr)}
+		return authority{state: stateUnknown, unread: unread, err: fmt.Errorf("cannot record the CA in the ConfigMap %s/%s: %w", namespace, names.CA, recordErr)}
 	}
 	return found
 }
@@ -99,6 +108,7 @@ func readCA(ctx context.Context, client *kube.Client, namespace string) authorit
 	var s secret
 	path, name := secretsPath(namespace)+"/"+names.CA, "the Secret "+namespace+"/"+names.CA
 	err := client.Get(ctx, path, &s)
+	unread := err != nil
 	if err == nil && s.empty() {
 		if s.Data, err = newCA(time.Now()); err == nil {
 			err = patchData(ctx, client, path, s.Metadata, s.Data)
@@ -108,7 +118,7 @@ func readCA(ctx context.Context, client *kube.Client, namespace string) authorit
 		return authority{state: stateMissing, err: fmt.Errorf(
 			"%s is missing; restore it, or for a new CA run `kubectl create secret generic %s --namespace=%s`", name, names.CA, namespace)}
 	} else if err != nil {
-		return authority{state: stateUnknown, err: fmt.Errorf("cannot read or fill %s: %w", name, err)}
+		return authority{state: stateUnknown, unread: unread, err: fmt.Errorf("cannot read or fill %s: %w", name, err)}
 	}
 
 	cure := fmt.Sprintf("put a good CA in it, or for a new one run `kubectl patch secret %s --namespace=%s --type=merge --patch='{\"data\":null}'`", names.CA, namespace)

@@ -1,8 +1,10 @@
 package signer
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
+	"crypto/x509"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -22,6 +24,8 @@ const (
 	callTimeout = 15 * time.Second
 	// The CA is read this often even if no change is seen, which notices expiry.
 	refreshPeriod = time.Minute
+	// The last reading stands while the CA cannot be read for this long, and no longer, since it may have been withdrawn.
+	patience = 30 * time.Second
 
 	// RBAC allows a list or a watch of the one name only with this selector.
 	byName = "?fieldSelector=metadata.name%3D" + names.CA
@@ -37,6 +41,10 @@ type signer struct {
 
 	authority atomic.Pointer[authority]
 	outdated  chan struct{} // the Secret or the record may have changed
+
+	// Only refresh uses these.
+	lastCA      *x509.Certificate // that was ready
+	unreadSince time.Time
 }
 
 // Run signs gates' requests until ctx ends, with the CA that is kept in namespace.
@@ -114,14 +122,28 @@ func (s *signer) refresh(ctx context.Context) bool {
 	if found.state == stateUnknown {
 		s.errors.Inc()
 	}
+	if !found.unread {
+		s.unreadSince = time.Time{}
+	} else if s.unreadSince = cmp.Or(s.unreadSince, time.Now()); time.Since(s.unreadSince) < patience && s.Err() == nil {
+		s.log.Warn("cannot read the CA; will try again", "error", found.err)
+		return false
+	}
 	switch old := s.authority.Swap(&found); {
 	case found.err != nil && fmt.Sprint(old.err) != found.err.Error():
 		s.log.Error("cannot sign", "state", found.state, "error", found.err)
 		s.loop.IssuerChanged()
 	case found.err == nil && (old.err != nil || !old.ca.Leaf.Equal(found.ca.Leaf)):
 		leaf := found.ca.Leaf
-		s.log.Info("signing with the CA", "subject", leaf.Subject.String(), "sha256", fmt.Sprintf("%x", sha256.Sum256(leaf.Raw)), "expires", leaf.NotAfter)
+		if last := cmp.Or(s.lastCA, found.earlier); last != nil && !last.Equal(leaf) && time.Now().Before(last.NotAfter) {
+			s.log.Warn("a CA that has not expired was replaced; if nobody meant that, restore the Secret from its backup", describe(last)...)
+		}
+		s.lastCA = leaf
+		s.log.Info("signing with the CA", describe(leaf)...)
 		s.loop.IssuerChanged()
 	}
 	return found.state != stateUnknown
+}
+
+func describe(ca *x509.Certificate) []any {
+	return []any{"subject", ca.Subject.String(), "sha256", fmt.Sprintf("%x", sha256.Sum256(ca.Raw)), "expires", ca.NotAfter}
 }

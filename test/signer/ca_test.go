@@ -13,6 +13,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
@@ -164,6 +165,53 @@ func TestOldAndNewCertificatesVerifyAfterTheCAIsReplaced(t *testing.T) {
 	}
 }
 
+func TestReplacingACAThatHasNotExpiredIsReported(t *testing.T) {
+	const warning, metric = "has not expired was replaced", "rbacgate_signer_ca_expiration_timestamp_seconds"
+	install(t)
+	// The alert needs every signer to show the expiry of the CA that is in the Secret.
+	expect := func(s *signer, replaced string) {
+		t.Helper()
+		s.WaitLog("level=WARN", warning, replaced)
+		ca, err := certutil.ParseCertsPEM([]byte(awaitCA(t)))
+		must(t, err)
+		s.awaitMetric(float64(ca[0].NotAfter.Unix()), metric)
+	}
+	setData(t, secretPath, dataOf(pki.NewCA("first").Cert))
+	signers := []*signer{start(t), start(t)}
+	setData(t, secretPath, dataOf(pki.NewCA("second").Cert))
+	for _, s := range signers {
+		expect(s, "CN=first")
+		if s.Kill(); len(s.Lines(warning)) != 1 {
+			t.Errorf("want one warning:\n%s", s.Logs())
+		}
+	}
+
+	setData(t, secretPath, nil)
+	expect(start(t), "CN=second")
+	again := start(t)
+	if again.WaitLog("signing with the CA"); len(again.Lines(warning)) > 0 {
+		t.Errorf("a restart replaces nothing:\n%s", again.Logs())
+	}
+}
+
+func TestPassingErrorLeavesTheCAInUse(t *testing.T) {
+	install(t)
+	var failing atomic.Bool
+	s := launch(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if failing.Load() && r.URL.Path == secretPath {
+			http.Error(w, "", http.StatusInternalServerError)
+			return
+		}
+		next.ServeHTTP(w, r)
+	}).await("ready")
+	client := staticPod(t, addNode(t, nodeIP))
+	failing.Store(true)
+	setData(t, secretPath, object{"note": []byte("makes the signer read again")})
+	s.WaitLog("level=WARN", "cannot read the CA")
+	must(t, verify(t, awaitCA(t), ask(t, client, nodeIP).issued(), nodeIP))
+	s.await("ready")
+}
+
 func TestLaggingSignerCannotBringBackAStolenCA(t *testing.T) {
 	install(t)
 	setData(t, secretPath, dataOf(pki.NewCA("stolen").Cert))
@@ -178,7 +226,7 @@ func TestLaggingSignerCannotBringBackAStolenCA(t *testing.T) {
 	awaitBundle(t, home, fresh)
 	release()
 	lagging.await("ready")
-	if readBundle(t, home) != fresh || len(lagging.Lines("CN=stolen")) > 0 {
+	if readBundle(t, home) != fresh || len(lagging.Lines("signing with the CA", "CN=stolen")) > 0 {
 		t.Errorf("the stolen CA is back:\n%s", lagging.Logs())
 	}
 }
