@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -107,6 +108,19 @@ func (r *Rotator) Follow(files *reload.Poller) {
 		first = false
 		return struct{}{}, err
 	})
+	// A file that is written and removed between two polls looks unchanged to Watch.
+	files.Each(r.noticeRemoval)
+}
+
+// noticeRemoval replaces the key rather than write it back, since a removal may be
+// deliberate. A directory that went whole is left alone.
+func (r *Rotator) noticeRemoval() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	_, err := os.Stat(r.config.Store.Path(r.config.Request.Usage))
+	if current := r.Current(); errors.Is(err, fs.ErrNotExist) && current != nil && !r.unsaved && r.config.Store.Exists() && !current.removed.Swap(true) {
+		r.wake()
+	}
 }
 
 func (r *Rotator) loadStored(read reload.ReadFunc) error {
@@ -123,12 +137,6 @@ func (r *Rotator) loadStored(read reload.ReadFunc) error {
 		r.foreign = err != nil
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		// A removal may be deliberate, so the key is replaced rather than written
-		// back. A directory that went whole is left alone.
-		if current != nil && !r.unsaved && r.config.Store.Exists() {
-			current.removed.Store(true)
-			r.wake()
-		}
 		return nil
 	}
 	if err != nil {

@@ -236,3 +236,16 @@ func TestPendingKeyOfTheStoredPairIsNotUsedAgain(t *testing.T) {
 		}
 	})
 }
+
+func TestFileRemovedBeforeAnyPollSawItIsReplaced(t *testing.T) {
+	simulate(t, certstore.Serving, func(t *testing.T, w *world) {
+		w.start()
+		if err := os.Remove(filepath.Join(w.dir, "serving.pem")); err != nil {
+			t.Fatal(err)
+		}
+		w.poll()
+		w.pass(time.Minute)
+		w.poll()
+		w.expectRequests(2, 2)
+	})
+}
