@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/coreos/go-oidc/v3/oidc"
@@ -31,13 +33,15 @@ type OIDCOptions struct {
 	GroupsClaim, GroupsPrefix string
 }
 
-// NewOIDC returns an authenticator of ID tokens. It does not wait for the issuer.
+// NewOIDC returns an authenticator of ID tokens. It does not wait for the issuer,
+// whose keys it follows until ctx ends.
 //
 // Unlike other callers, these are not put in system:authenticated: the cluster
 // may never have heard of their issuer, so what it grants to all of its own
 // users is not meant for them.
-func NewOIDC(options OIDCOptions, log *slog.Logger) authenticator.Token {
+func NewOIDC(ctx context.Context, options OIDCOptions, log *slog.Logger) authenticator.Token {
 	keys := newIssuerKeys(options, log)
+	go keys.follow(ctx)
 	config := &oidc.Config{ClientID: options.ClientID, SupportedSigningAlgs: options.Algorithms}
 	var algorithms []jose.SignatureAlgorithm
 	for _, name := range options.Algorithms {
@@ -86,7 +90,7 @@ func (s *signatureCheck) VerifySignature(ctx context.Context, token string) ([]b
 		return nil, errors.New("the token is not from --oidc-issuer")
 	}
 
-	held := s.keys.current(ctx)
+	held := s.keys.current()
 	payload, ok := held.verify(signed)
 	if !ok {
 		// The issuer may have a new key.
@@ -128,11 +132,20 @@ func (c claims) caller(options OIDCOptions) (user.Info, error) {
 	for _, group := range groups {
 		caller.Groups = append(caller.Groups, options.GroupsPrefix+group)
 	}
+	if slices.ContainsFunc(append([]string{caller.Name}, caller.Groups...), reserved) {
+		return nil, rejected("the token names a user or group that is reserved for the cluster: system:, kubeadm: or rbacgate:")
+	}
 	var id string
 	if c.read("jti", &id) && id != "" {
 		caller.Extra = map[string][]string{user.CredentialIDKey: {"JTI=" + id}}
 	}
 	return caller, nil
+}
+
+// reserved is true of names to which the cluster has granted rights without asking the issuer.
+func reserved(name string) bool {
+	prefix, _, found := strings.Cut(name, ":")
+	return found && (prefix == "system" || prefix == "kubeadm" || prefix == "rbacgate")
 }
 
 func (c claims) groups(claim string) ([]string, error) {

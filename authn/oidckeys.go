@@ -15,6 +15,7 @@ import (
 	"github.com/coreos/go-oidc/v3/oidc"
 	jose "github.com/go-jose/go-jose/v4"
 	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
@@ -26,6 +27,12 @@ const (
 	// them, so that a slow issuer still gets through.
 	fetchWait    = 3 * time.Second
 	fetchTimeout = 30 * time.Second
+
+	// With no request to prompt it, the issuer is asked no more often than this.
+	idleInterval = 30 * time.Second
+	// maxKeyAge is how long keys outlast their issuer, as long as common ID tokens do.
+	// With no limit, whoever cut the gate off could use a withdrawn key for good.
+	maxKeyAge = 24 * time.Hour
 
 	maxIssuerReply = 1 << 20
 )
@@ -49,19 +56,23 @@ type issuerKeys struct {
 // keySet is the last keys that the issuer gave. It is never changed.
 type keySet struct {
 	jose.JSONWebKeySet
-	// checked is when the issuer was last asked, whatever came of it.
-	checked time.Time
+	// checked is when the issuer was last asked, whatever came of it, and fetched when it last answered.
+	checked, fetched time.Time
 	// err says why there may be newer ones.
 	err error
 }
 
 func newIssuerKeys(options OIDCOptions, log *slog.Logger) *issuerKeys {
-	k := &issuerKeys{
+	return &issuerKeys{
 		issuer: options.Issuer, cas: options.CAs, ttl: options.KeyTTL, log: log,
 		budget: rate.NewLimiter(rate.Every(fetchInterval), fetchBurst), held: &keySet{},
 	}
-	k.refresh(k.held) // so that a wrong URL or CA shows in the log at once
-	return k
+}
+
+// follow asks at once, so that a wrong URL or CA shows in the log, and then at each
+// TTL, so that a gate with no callers does not keep a withdrawn key for the next one.
+func (k *issuerKeys) follow(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(context.Context) { k.refresh(k.get()) }, max(k.ttl, idleInterval))
 }
 
 func (k *issuerKeys) get() *keySet {
@@ -70,15 +81,11 @@ func (k *issuerKeys) get() *keySet {
 	return k.held
 }
 
-// current returns keys within their TTL or, while the issuer is away, the last
-// ones: tokens expire by themselves, and the API server does the same.
-func (k *issuerKeys) current(ctx context.Context) *keySet {
+// current never waits. Keys that are past their TTL are refreshed behind the request.
+func (k *issuerKeys) current() *keySet {
 	held := k.get()
-	if time.Since(held.checked) >= k.ttl {
-		return k.after(ctx, held)
-	}
-	if held.err != nil {
-		k.refresh(held) // with no wait, since it has only just failed
+	if held.err != nil || time.Since(held.checked) >= k.ttl {
+		k.refresh(held)
 	}
 	return held
 }
@@ -101,7 +108,7 @@ func (k *issuerKeys) after(ctx context.Context, old *keySet) *keySet {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.held == old && old.err == nil {
-		k.held = &keySet{old.JSONWebKeySet, time.Now(), errors.New("the OIDC issuer did not answer in time")}
+		k.held = old.failed(errors.New("the OIDC issuer did not answer in time"))
 	}
 	return k.held
 }
@@ -126,11 +133,11 @@ func (k *issuerKeys) refresh(old *keySet) <-chan struct{} {
 
 func (k *issuerKeys) replace(old *keySet) {
 	keys, err := k.fetch()
-	next := &keySet{JSONWebKeySet: keys, checked: time.Now()}
+	next := &keySet{JSONWebKeySet: keys, checked: time.Now(), fetched: time.Now()}
 	switch {
 	case err != nil:
 		// go-oidc's errors quote the issuer's whole reply.
-		next = &keySet{old.JSONWebKeySet, time.Now(), fmt.Errorf("cannot get the OIDC issuer's keys: %.300s", err.Error())}
+		next = old.failed(fmt.Errorf("cannot get the OIDC issuer's keys: %.300s", err.Error()))
 		if old.err == nil {
 			k.log.Warn("the OIDC issuer is unavailable", "issuer", k.issuer, "error", next.err)
 		}
@@ -191,6 +198,14 @@ func readKeys(response *http.Response) (keys jose.JSONWebKeySet, err error) {
 		}
 	}
 	return keys, nil
+}
+
+// failed returns what follows s when the issuer gives no answer.
+func (s *keySet) failed(err error) *keySet {
+	if time.Since(s.fetched) >= maxKeyAge {
+		return &keySet{checked: time.Now(), err: err}
+	}
+	return &keySet{s.JSONWebKeySet, time.Now(), s.fetched, err}
 }
 
 func (s *keySet) verify(signed *jose.JSONWebSignature) (payload []byte, ok bool) {

@@ -26,6 +26,8 @@ import (
 type keyServer struct {
 	published atomic.Value
 	fetches   atomic.Int32
+	// held stops its replies.
+	held sync.RWMutex
 }
 
 // follow returns keys that have been fetched once. In a synctest bubble its
@@ -37,6 +39,8 @@ func (s *keyServer) follow(t *testing.T) *issuerKeys {
 		t.Fatal(err)
 	}
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		s.held.RLock()
+		defer s.held.RUnlock()
 		switch id, self := s.published.Load().(string), "https://"+r.Host; {
 		case id == "":
 			w.WriteHeader(http.StatusBadGateway)
@@ -52,17 +56,18 @@ func (s *keyServer) follow(t *testing.T) *issuerKeys {
 	cas.AddCert(server.Certificate())
 	s.published.Store("first")
 	keys := newIssuerKeys(OIDCOptions{Issuer: server.URL, CAs: func() *x509.CertPool { return cas }, KeyTTL: time.Hour}, slog.New(slog.DiscardHandler))
-	expectKey(t, keys.current(t.Context()), "first")
+	expectKey(t, keys.after(t.Context(), keys.get()), "first")
 	return keys
 }
 
-// outliveTTL does what an hour with no request would.
-func outliveTTL(keys *issuerKeys) {
+// age does what time would, which the server's socket keeps from passing.
+func age(keys *issuerKeys, by time.Duration) *keySet {
 	keys.mu.Lock()
 	defer keys.mu.Unlock()
 	aged := *keys.held
-	aged.checked = aged.checked.Add(-keys.ttl)
+	aged.checked, aged.fetched = aged.checked.Add(-by), aged.fetched.Add(-by)
 	keys.held = &aged
+	return &aged
 }
 
 func expectKey(t *testing.T, set *keySet, id string) {
@@ -72,34 +77,50 @@ func expectKey(t *testing.T, set *keySet, id string) {
 	}
 }
 
-func TestRequestsShareOneFetchOfTheIssuersKeys(t *testing.T) {
+func TestKeysAreRefreshedOnceAndBehindTheRequests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var issuer keyServer
 		keys := issuer.follow(t)
 		issuer.published.Store("second")
-		expectKey(t, keys.current(t.Context()), "first")
-		outliveTTL(keys)
-		var requests sync.WaitGroup
+		old := age(keys, time.Hour)
+		issuer.held.Lock()
 		for range 100 {
-			requests.Go(func() { expectKey(t, keys.current(t.Context()), "second") })
+			expectKey(t, keys.current(), "first")
 		}
-		requests.Wait()
+		fetching := keys.fetching
+		issuer.held.Unlock()
+		<-fetching
+		expectKey(t, keys.after(t.Context(), old), "second")
 		if got := issuer.fetches.Load(); got != 2 {
 			t.Errorf("%d fetches, want 2", got)
 		}
 	})
 }
 
-func TestOutageLongAgoDoesNotKeepAWithdrawnKey(t *testing.T) {
+func TestKeysOutlastTheIssuerByADay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var issuer keyServer
 		keys := issuer.follow(t)
 		issuer.published.Store("")
-		outliveTTL(keys)
-		expectKey(t, keys.current(t.Context()), "first")
+		expectKey(t, keys.after(t.Context(), age(keys, 23*time.Hour)), "first")
+		if set := keys.after(t.Context(), age(keys, time.Hour)); len(set.Keys) > 0 || set.err == nil {
+			t.Errorf("after a day: %+v", set)
+		}
 		issuer.published.Store("second")
-		outliveTTL(keys)
-		expectKey(t, keys.current(t.Context()), "second")
+		expectKey(t, keys.after(t.Context(), keys.get()), "second")
+	})
+}
+
+// A gate that asked only for its callers would accept a withdrawn key once more, however late.
+func TestIssuerIsAskedWithNoCaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// Without https, a fetch fails before it opens a socket.
+		keys := newIssuerKeys(OIDCOptions{Issuer: "http://127.0.0.1:1", KeyTTL: time.Minute}, slog.New(slog.DiscardHandler))
+		go keys.follow(t.Context())
+		time.Sleep(time.Hour + time.Second)
+		if since := time.Since(keys.get().checked); since > time.Minute {
+			t.Errorf("last asked %s ago", since)
+		}
 	})
 }
 
@@ -111,7 +132,7 @@ func TestCallerWhoLeftDoesNotWaitForTheIssuer(t *testing.T) {
 	}
 	defer func() { _ = silent.Close() }()
 	issuer, encode := "https://"+silent.Addr().String(), base64.RawURLEncoding.EncodeToString
-	tokens := NewOIDC(OIDCOptions{Issuer: issuer, ClientID: "gate", Algorithms: []string{"ES256"}, KeyTTL: time.Hour}, slog.New(slog.DiscardHandler))
+	tokens := NewOIDC(t.Context(), OIDCOptions{Issuer: issuer, ClientID: "gate", Algorithms: []string{"ES256"}, KeyTTL: time.Hour}, slog.New(slog.DiscardHandler))
 	ctx, leave := context.WithCancel(t.Context())
 	time.AfterFunc(10*time.Millisecond, leave)
 	token := encode([]byte(`{"alg":"ES256"}`)) + "." + encode([]byte(`{"iss":"`+issuer+`"}`)) + ".AAAA"

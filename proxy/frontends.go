@@ -1,10 +1,10 @@
 package proxy
 
 import (
+	"cmp"
 	"net/http"
 	"reflect"
 
-	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
@@ -21,22 +21,19 @@ type frontend struct {
 	*gate
 	// upstream is nil if the listener has none.
 	upstream *upstream
-	// files has the upstream's CAs and client certificate.
-	files *reload.Poller
 }
 
-func (p *process) newFrontend(listener *route.Listener) (*frontend, error) {
+func (p *process) newFrontend(listener *route.Listener, old *frontend) (*frontend, error) {
 	f := &forwarder{process: p, headers: newHeaderFilter(p.Table.Settings, listener)}
 	g := &gate{Guard: &Guard{listener, p.Authenticator, p.Authorizer, p.observer}, next: f, audit: p.Audit}
-	files := p.Files.Child()
 	if listener.Upstream != nil {
 		var err error
-		if f.upstream, err = newUpstream(listener.Upstream, p.Identity, files, p.Log); err != nil {
+		if f.upstream, err = newUpstream(listener.Upstream, cmp.Or(old, &frontend{}).upstream, p.Identity, p.Files, p.Log); err != nil {
 			return nil, err
 		}
 		g.probes = newProber(f.upstream.URL, f.upstream, f.upstream.Timeout)
 	}
-	return &frontend{g, f.upstream, files}, nil
+	return &frontend{g, f.upstream}, nil
 }
 
 // use serves table's routes from now on, or fails and changes nothing. Calls must not overlap.
@@ -46,7 +43,7 @@ func (p *process) use(table *route.Table) error {
 		f := old[listener.Name]
 		if f == nil || !reflect.DeepEqual(f.listener, listener) {
 			var err error
-			if f, err = p.newFrontend(listener); err != nil {
+			if f, err = p.newFrontend(listener, f); err != nil {
 				return err
 			}
 		}
@@ -63,7 +60,7 @@ func (p *process) use(table *route.Table) error {
 
 func (p *process) pollFiles() {
 	for _, f := range *p.frontends.Load() {
-		f.files.Poll()
+		f.upstream.pollFiles()
 	}
 }
 

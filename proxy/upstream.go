@@ -42,25 +42,40 @@ const (
 	credentialKinds
 )
 
-func newUpstream(spec *route.Upstream, identity Identity, files *reload.Poller, log *slog.Logger) (*upstream, error) {
+// newUpstream goes on with what old, which may be nil, has of the same files. So
+// one that is broken holds up no reload of the config file.
+func newUpstream(spec *route.Upstream, old *upstream, identity Identity, files *reload.Poller, log *slog.Logger) (*upstream, error) {
 	u := &upstream{Upstream: spec, identity: identity, log: log}
 	var err error
-	if spec.CAFile != "" {
-		if u.cas, err = reload.Watch(files, spec.CAFile, reload.CertPool(spec.CAFile)); err != nil {
-			return nil, fmt.Errorf("upstream CA: %w", err)
+	if old != nil && old.CAFile == spec.CAFile {
+		u.cas = old.cas
+	} else if spec.CAFile != "" {
+		if u.cas, err = reload.Load(files, spec.CAFile, reload.CertPool(spec.CAFile, log)); err != nil {
+			return nil, fmt.Errorf("upstream CA %s: %w", spec.CAFile, err)
 		}
 	}
-	if spec.CertFile != "" {
+	if old != nil && old.CertFile == spec.CertFile && old.KeyFile == spec.KeyFile {
+		u.certificate = old.certificate
+	} else if spec.CertFile != "" {
 		load := reload.KeyPair(spec.CertFile, spec.KeyFile)
 		if spec.APIServerHealth {
 			// That gate must start whatever is missing, and say 503 meanwhile.
 			load = reload.OptionalAtFirst(load)
 		}
-		if u.certificate, err = reload.Watch(files, spec.CertFile, load); err != nil {
-			return nil, fmt.Errorf("upstream client certificate: %w", err)
+		if u.certificate, err = reload.Load(files, spec.CertFile, load); err != nil {
+			return nil, fmt.Errorf("upstream client certificate %s: %w", spec.CertFile, err)
 		}
 	}
 	return u, nil
+}
+
+func (u *upstream) pollFiles() {
+	if u != nil && u.cas != nil {
+		u.cas.Poll()
+	}
+	if u != nil && u.certificate != nil {
+		u.certificate.Poll()
+	}
 }
 
 func (u *upstream) credentialFor(access route.Access, method string) (credential, error) {

@@ -37,8 +37,8 @@ Examples:
 	if len(positional) > 0 {
 		options.URL = positional[0]
 	}
-	printWarnings(stderr, &problems)
 	checker, err := options.Checker(ctx, &problems)
+	printWarnings(stderr, &problems)
 	if err != nil {
 		return err
 	}

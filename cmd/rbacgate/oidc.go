@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 
@@ -13,18 +14,18 @@ import (
 
 // bearerTokens returns what checks them: the OIDC issuer's keys if there is
 // one, and otherwise the API server. It is never both, as in kube-rbac-proxy.
-func (s *serving) bearerTokens(reviewer *review.Reviewer, files *reload.Poller, log *slog.Logger) (authenticator.Token, error) {
+func (s *serving) bearerTokens(ctx context.Context, reviewer *review.Reviewer, files *reload.Poller, log *slog.Logger) (authenticator.Token, error) {
 	if s.oidc.Issuer == "" {
 		return authn.NewTokenReview(reviewer, s.routes.Audiences), nil
 	}
 	options := s.oidc.OIDCOptions
 	options.KeyTTL = s.routes.Reviews.TokenTTL
 	if file := s.oidc.CAFile; file != "" {
-		pool, err := reload.Watch(files, file, reload.CertPool(file))
+		pool, err := reload.Watch(files, file, reload.CertPool(file, log))
 		if err != nil {
 			return nil, fmt.Errorf("--oidc-ca-file: %w", err)
 		}
 		options.CAs = pool.Get
 	}
-	return authn.NewOIDC(options, log), nil
+	return authn.NewOIDC(ctx, options, log), nil
 }

@@ -109,12 +109,12 @@ func runServe(ctx context.Context, args []string, stdout, stderr io.Writer) erro
 		return err
 	}
 	published := identity.NewClientCA(self)
-	clientCAs, err := s.clientCAs(published, files)
+	clientCAs, err := s.clientCAs(published, files, log)
 	if err != nil {
 		return err
 	}
 	reviewer := review.New(self, s.routes.Reviews, log, metrics)
-	tokens, err := s.bearerTokens(reviewer, files, log)
+	tokens, err := s.bearerTokens(ctx, reviewer, files, log)
 	if err != nil {
 		return err
 	}
@@ -133,6 +133,7 @@ func runServe(ctx context.Context, args []string, stdout, stderr io.Writer) erro
 	running.Go(func() { self.Run(background) })
 	if s.TrustClusterCA {
 		running.Go(func() { published.Run(background) })
+		published.AwaitFirstRead()
 	}
 
 	return proxy.Serve(ctx, proxy.Options{
@@ -150,7 +151,11 @@ func runServe(ctx context.Context, args []string, stdout, stderr io.Writer) erro
 
 // narrowNodeIPs compiles the routes again if some of the node IPs are not to be served.
 func (s *serving) narrowNodeIPs(ctx context.Context, log *slog.Logger) error {
-	ips, err := s.identity.ServedIPs(ctx, s.NodeIPs, log)
+	ips, err := s.identity.ServedIPs(ctx, s.NodeIPs, log, func(ctx context.Context) {
+		if err := s.serveProbes(ctx); err != nil {
+			log.Warn("cannot serve /livez", "error", err)
+		}
+	})
 	if err != nil || len(ips) == len(s.NodeIPs) {
 		return err
 	}
@@ -159,10 +164,10 @@ func (s *serving) narrowNodeIPs(ctx context.Context, log *slog.Logger) error {
 	return problems.Err()
 }
 
-func (s *serving) clientCAs(published *identity.ClientCA, files *reload.Poller) (func() *x509.CertPool, error) {
+func (s *serving) clientCAs(published *identity.ClientCA, files *reload.Poller, log *slog.Logger) (func() *x509.CertPool, error) {
 	switch file := s.routes.ClientCAFile; {
 	case file != "":
-		pool, err := reload.Watch(files, file, reload.CertPool(file))
+		pool, err := reload.Watch(files, file, reload.CertPool(file, log))
 		return pool.Get, err
 	case s.TrustClusterCA:
 		return published.Pool, nil

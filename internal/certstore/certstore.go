@@ -29,6 +29,7 @@ import (
 	"k8s.io/client-go/util/keyutil"
 
 	"github.com/rbacgate/rbacgate/internal/names"
+	"github.com/rbacgate/rbacgate/internal/pki"
 	"github.com/rbacgate/rbacgate/internal/reload"
 )
 
@@ -105,11 +106,11 @@ func (s *Store) Load(usage Usage, read reload.ReadFunc) (*tls.Certificate, error
 	if err != nil {
 		return nil, err
 	}
-	pair, err := tls.X509KeyPair(data, data)
+	pair, err := pki.ParseKeyPair(data, data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", s.Path(usage), err)
 	}
-	return &pair, nil
+	return pair, nil
 }
 
 // Save replaces a certificate and its key. A running gate picks them up at its

@@ -7,9 +7,9 @@ import (
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/rbacgate/rbacgate/internal/names"
+	"github.com/rbacgate/rbacgate/internal/pki"
 )
 
 // authority is the CAs that a target is verified with.
@@ -63,9 +63,9 @@ func (c *Checker) readOwnAuthority(ctx context.Context) (authority, *failure) {
 	if err != nil {
 		return authority{}, c.giveCA(err.Error())
 	}
-	pool, err := certutil.NewPoolFromBytes([]byte(bundle))
+	cas, err := pki.ParseBundle([]byte(bundle)) // the signer reports and drops what is unusable
 	if err == nil {
-		return authority{pool, "the CA in " + name}, nil
+		return authority{cas.Pool(), "the CA in " + name}, nil
 	}
 	if f := c.down(k); f != nil {
 		f.cause = name + " holds no CA, and " + f.cause

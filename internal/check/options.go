@@ -75,11 +75,13 @@ func (o *Options) Checker(ctx context.Context, problems *cli.Problems) (*Checker
 	o.checkSettings(problems)
 	o.useKubeconfig(c, problems)
 	if o.CAFile != "" {
-		roots, err := reload.CertPool(o.CAFile)(reload.ReadFile)
+		roots, err := reload.ReadBundle(o.CAFile, reload.ReadFile)
 		if err != nil {
 			problems.Add("--ca-file", o.CAFile, err.Error(), "name a PEM file, such as /etc/kubernetes/pki/ca.crt")
+		} else if roots.Warning != nil {
+			problems.Warn("--ca-file", o.CAFile, roots.Warning.Error())
 		}
-		c.authority = authority{roots, o.CAFile}
+		c.authority = authority{roots.Pool(), o.CAFile}
 	}
 
 	var account kube.Account

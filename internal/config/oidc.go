@@ -63,6 +63,6 @@ func (o *OIDC) Validate(serving *Options, problems *cli.Problems) {
 		problems.Warn("--auth-token-audiences", strings.Join(serving.Audiences, ","), "has no effect with --oidc-issuer, where --oidc-clientID is the audience")
 	}
 	if o.GroupsClaim != "" && o.GroupsPrefix == "" {
-		problems.Warn("--oidc-groups-prefix", "", "is not set, so the issuer can put a caller in any group, even system:masters")
+		problems.Warn("--oidc-groups-prefix", "", "is not set, so the issuer can put a caller in any of your own groups")
 	}
 }

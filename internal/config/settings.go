@@ -126,8 +126,20 @@ func (c *compiler) checkCAFile(key, file string) {
 	if file == "" || c.ReadElsewhere != nil {
 		return
 	}
-	if _, err := reload.CertPool(file)(reload.ReadFile); err != nil {
-		c.problems.Add(key, file, err.Error(), "give a readable file of PEM certificates")
+	if bundle, err := reload.ReadBundle(file, reload.ReadFile); err != nil {
+		c.badFile(key, file, err, "give a readable file of PEM certificates")
+	} else if bundle.Warning != nil {
+		c.problems.Warn(key, file, bundle.Warning.Error())
+	}
+}
+
+// badFile only warns at a reload, when the gate may have a good version of the file.
+// If it has none, it is the server that rejects the new table.
+func (c *compiler) badFile(key, file string, err error, fix string) {
+	if c.configData != nil {
+		c.problems.Warn(key, file, err.Error())
+	} else {
+		c.problems.Add(key, file, err.Error(), fix)
 	}
 }
 

@@ -102,7 +102,7 @@ func (c *compiler) checkClientCertificate(spec upstreamSpec, name func(key strin
 		c.problems.Add(name("clientKeyFile"), key, "has no certificate", "give the client certificate file too")
 	case c.ReadElsewhere == nil:
 		if _, err := reload.KeyPair(cert, key)(reload.ReadFile); err != nil {
-			c.problems.Add(name("clientCertFile"), cert, err.Error(), "give a readable PEM certificate and its unencrypted key")
+			c.badFile(name("clientCertFile"), cert, err, "give a readable PEM certificate and its unencrypted key")
 		}
 	}
 }

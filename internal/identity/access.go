@@ -7,10 +7,9 @@ import (
 	"fmt"
 	"io/fs"
 
-	certutil "k8s.io/client-go/util/cert"
-
 	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/pki"
 	"github.com/rbacgate/rbacgate/internal/reload"
 )
 
@@ -20,6 +19,8 @@ type access struct {
 	credentials
 	// ca is nil if the cluster names none.
 	ca *x509.CertPool
+	// caWarning is what was left out of ca.
+	caWarning error
 	// api acts as the user.
 	api *kube.Client
 	// remember says that a start without the bootstrap kubeconfig needs the cluster from --cert-dir.
@@ -132,24 +133,29 @@ func (o *Options) storedCluster(read reload.ReadFunc) (credentials, error) {
 }
 
 func newAccess(found credentials) (*access, error) {
-	ca, err := found.clusterCA()
+	bundle, err := found.clusterCA()
 	if err != nil {
 		return nil, err
 	}
-	api, err := found.connect()
-	return &access{credentials: found, ca: ca, api: api}, err
+	a := &access{credentials: found, caWarning: bundle.Warning}
+	if len(bundle.Certificates) > 0 {
+		// client-go parses it again, and must find the same ones.
+		a.ca, a.cluster.CertificateAuthorityData = bundle.Pool(), pki.EncodeCertificates(bundle.Certificates...)
+	}
+	a.api, err = a.connect()
+	return a, err
 }
 
-// clusterCA returns nil if the cluster names none.
-func (c credentials) clusterCA() (*x509.CertPool, error) {
+// clusterCA is empty if the cluster names none.
+func (c credentials) clusterCA() (pki.Bundle, error) {
 	if len(c.cluster.CertificateAuthorityData) == 0 {
-		return nil, nil
+		return pki.Bundle{}, nil
 	}
-	pool, err := certutil.NewPoolFromBytes(c.cluster.CertificateAuthorityData)
+	bundle, err := pki.ParseBundle(c.cluster.CertificateAuthorityData)
 	if err != nil {
-		return nil, fmt.Errorf("certificate authority: %w", err)
+		return bundle, fmt.Errorf("certificate authority: %w", err)
 	}
-	return pool, nil
+	return bundle, nil
 }
 
 // account returns the service account whose token the gate has, if any.

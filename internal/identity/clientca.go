@@ -9,9 +9,9 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/util/cert"
 
 	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/pki"
 )
 
 // The API server publishes here the CAs whose client certificates it accepts.
@@ -23,12 +23,15 @@ const (
 // ClientCA follows the CAs whose client certificates the API server accepts. On
 // k3s and RKE2 those are not the one that it is verified with.
 //
-// Until they are read, as by a gate without the right to, the cluster CA stands
-// in. Whoever has its key can pose as the API server, and so let anyone in already.
+// Until they are read it trusts none. The cluster CA cannot stand in: it may be a
+// company's, which signs client certificates that mean nothing to the cluster.
 type ClientCA struct {
 	identity  *Identity
 	log       *slog.Logger
 	published atomic.Pointer[publishedCA]
+	// tried ends once the first read has succeeded or failed.
+	tried     context.Context
+	markTried func()
 }
 
 type publishedCA struct {
@@ -39,14 +42,19 @@ type publishedCA struct {
 
 // NewClientCA returns one that reads as identity, once it runs.
 func NewClientCA(identity *Identity) *ClientCA {
-	return &ClientCA{identity: identity, log: identity.log.With("configmap", "kube-system/"+authenticationConfigMap)}
+	c := &ClientCA{identity: identity, log: identity.log.With("configmap", "kube-system/"+authenticationConfigMap)}
+	c.tried, c.markTried = context.WithCancel(context.Background())
+	return c
 }
+
+// AwaitFirstRead waits briefly for Run, so that a gate's first callers are not refused.
+func (c *ClientCA) AwaitFirstRead() { kube.Sleep(c.tried, 2*time.Second) }
 
 // Pool returns the CAs, or nil for none. The pointer changes only when they do.
 func (c *ClientCA) Pool() *x509.CertPool {
 	published, cluster := c.published.Load(), c.identity.ClusterCA()
 	if published == nil {
-		return cluster
+		return nil
 	}
 	if published.cluster != cluster {
 		next := &publishedCA{published.pem, cluster, c.trusted(published.pem, cluster)}
@@ -60,18 +68,18 @@ func (c *ClientCA) Pool() *x509.CertPool {
 // adds to those, so one that was replaced stays until it expires. Where the cluster CA
 // is among them, it tells which are current, and only the ones that chain to it count.
 func (c *ClientCA) trusted(pem string, cluster *x509.CertPool) *x509.CertPool {
-	published, err := cert.ParseCertsPEM([]byte(pem))
+	published, err := pki.ParseBundle([]byte(pem))
+	if published.Warning != nil {
+		c.log.Warn("a CA bundle has faults", "error", published.Warning)
+	}
 	if err != nil {
 		return nil
 	}
-	all, current := x509.NewCertPool(), x509.NewCertPool()
-	for _, ca := range published {
-		all.AddCert(ca)
-	}
+	all, current := published.Pool(), x509.NewCertPool()
 	options := x509.VerifyOptions{Roots: cmp.Or(cluster, x509.NewCertPool()), Intermediates: all, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
 	var others []string
 	hasClusterCA := false
-	for _, ca := range published {
+	for _, ca := range published.Certificates {
 		if chains, err := ca.Verify(options); err != nil {
 			others = append(others, ca.Subject.String())
 		} else {
@@ -100,9 +108,11 @@ func (c *ClientCA) Run(ctx context.Context) {
 				if !deleted { // the API server writes it again at once
 					c.set(object.Data["client-ca-file"])
 				}
+				c.markTried()
 				return true
 			})
 		}
+		c.markTried()
 		if time.Since(began) > backoff.Max {
 			failures = 0
 		}
@@ -110,9 +120,14 @@ func (c *ClientCA) Run(ctx context.Context) {
 			continue
 		}
 		if apierrors.IsForbidden(err) && !reported && c.published.Load() == nil {
-			reported = true
-			c.log.Info("may not read the API server's client CA, so the cluster CA stands in",
-				"fix", "if the two differ, bind the Role "+authenticationConfigMap+"-reader in kube-system, or give --client-ca-file")
+			reported, failures = true, 0 // an API server that has just started refuses for a moment
+			c.log.Warn("may not read the API server's client CA, so callers need a token",
+				"fix", "bind the Role "+authenticationConfigMap+"-reader in kube-system, or give --client-ca-file")
+		}
+		if api == nil { // no call was made, and the gate's certificate may come at any time
+			failures = 0
+		} else if c.published.Load() == nil && !apierrors.IsForbidden(err) {
+			failures = min(failures, 5) // callers are waiting for the first read
 		}
 		if !kube.Sleep(ctx, backoff.Delay(failures)) {
 			return

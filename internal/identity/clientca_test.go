@@ -8,12 +8,12 @@ import (
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
-func TestClientCAReplacesTheClusterCA(t *testing.T) {
+func TestOnlyThePublishedClientCAIsTrusted(t *testing.T) {
 	t.Parallel()
 	l := load(t, parse(t, "--kubeconfig="+anonymousKubeconfig), Needs{API: true})
 	ca := NewClientCA(l.Identity)
-	if ca.Pool() == nil || ca.Pool() != l.ClusterCA() {
-		t.Error("the cluster CA does not stand in")
+	if ca.Pool() != nil {
+		t.Error("a CA is trusted before the API server has named any")
 	}
 	for _, name := range []string{"first", "second"} {
 		published, want := testkit.SelfSigned(t, name).CertPEM, x509.NewCertPool()

@@ -9,6 +9,7 @@
 package identity
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -118,6 +119,9 @@ func (i *Identity) reloadAccess(read reload.ReadFunc) (*access, error) {
 		defer old.api.Close()
 	}
 	i.access.Store(loaded)
+	if loaded.caWarning != nil {
+		i.log.Warn("a CA bundle has faults", "file", "the API server's CA in "+cmp.Or(i.options.kubeconfig, i.options.bootstrapKubeconfig, i.options.serviceAccountDir), "error", loaded.caWarning)
+	}
 	if loaded.remember && loaded.user != nil {
 		if err := saveCluster(i.options.store(), loaded); err != nil {
 			i.log.Warn("cannot save the API server's address; keep the bootstrap kubeconfig", "error", err)

@@ -14,7 +14,9 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/pki"
 	"github.com/rbacgate/rbacgate/internal/reload"
 )
 
@@ -123,11 +125,14 @@ func newUser(auth *clientcmdapi.AuthInfo) (*user, error) {
 		return nil, errors.New("the token is not one line of text")
 	}
 	if len(auth.ClientCertificateData) > 0 || len(auth.ClientKeyData) > 0 {
-		cert, err := tls.X509KeyPair(auth.ClientCertificateData, auth.ClientKeyData)
+		cert, err := pki.ParseKeyPair(auth.ClientCertificateData, auth.ClientKeyData)
 		if err != nil {
 			return nil, fmt.Errorf("client certificate: %w", err)
 		}
-		return &user{auth: auth, cert: &cert}, nil
+		// client-go parses it again, and must find the same chain.
+		auth.ClientCertificateData, err = certstore.Encode(cert)
+		auth.ClientKeyData = auth.ClientCertificateData
+		return &user{auth: auth, cert: cert}, err
 	}
 	if auth.Token == "" && auth.Username == "" && auth.Exec == nil && auth.AuthProvider == nil {
 		return nil, nil

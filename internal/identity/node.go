@@ -2,28 +2,41 @@ package identity
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/rotation"
 )
 
 // ServedIPs returns those of the node IPs that the gate is to serve. A pod's
 // status.hostIPs has an ExternalIP for each family in which its Node has no
 // InternalIP, and only the Node tells them apart. So with --internal-ips-only
 // this waits until it has read the Node: to guess would open a public port.
-func (o *Options) ServedIPs(ctx context.Context, ips []netip.Addr, log *slog.Logger) ([]netip.Addr, error) {
+//
+// If the first read fails, meanwhile runs until one succeeds.
+func (o *Options) ServedIPs(ctx context.Context, ips []netip.Addr, log *slog.Logger, meanwhile func(context.Context)) ([]netip.Addr, error) {
 	if !o.internalOnly {
 		return ips, nil
 	}
 	backoff := kube.Backoff{First: 200 * time.Millisecond, Max: 10 * time.Second}
 	node, err := o.readNode(ctx)
+	if err != nil {
+		waiting, stop := context.WithCancel(ctx)
+		var running sync.WaitGroup
+		defer running.Wait()
+		defer stop()
+		running.Go(func() { meanwhile(waiting) })
+	}
 	for failures := 0; err != nil; failures++ {
-		log.Warn("cannot read the Node, so nothing is served yet", "node", o.node, "error", err)
+		log.Warn("cannot read the Node, so only /livez is served", "node", o.node, "error", err)
 		if !kube.Sleep(ctx, backoff.Delay(failures)) {
 			return nil, ctx.Err()
 		}
@@ -52,8 +65,28 @@ func (o *Options) readNode(ctx context.Context) (*kube.Node, error) {
 		return nil, err
 	}
 	defer a.api.Close()
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	var node kube.Node
 	return &node, a.api.Get(ctx, kube.NodesPath+"/"+o.node, &node)
 }
+
+// Unplaced is the identity of a gate that has yet to read its Node. It is never ready.
+type Unplaced struct{ pair *tls.Certificate }
+
+var errUnplaced = errors.New("the Node is not read yet")
+
+// NewUnplaced makes its self-signed certificate.
+func NewUnplaced(ip netip.Addr) (Unplaced, error) {
+	pair, err := selfSign(rotation.SANs{}, []netip.Addr{ip})
+	return Unplaced{pair}, err
+}
+
+// ServingCertificate is self-signed.
+func (u Unplaced) ServingCertificate() *tls.Certificate { return u.pair }
+
+// UpstreamCredential always fails.
+func (Unplaced) UpstreamCredential() (*tls.Certificate, string, error) { return nil, "", errUnplaced }
+
+// Ready always fails.
+func (Unplaced) Ready() error { return errUnplaced }

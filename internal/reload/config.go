@@ -12,7 +12,7 @@ import (
 // version counts only once two polls in a row have read it.
 //
 // A rejected version is reported once, and tried again at every poll: it may only
-// name a file that has not arrived yet. apply must not call Watch on p, but may on a Child.
+// name a file that has not arrived yet. apply must not call Watch on p, but may call Load.
 func (p *Poller) WatchConfig(path string, current []byte, metrics prometheus.Registerer, apply func([]byte) error) {
 	reloads := prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "rbacgate_config_reloads_total",
@@ -49,10 +49,4 @@ func (p *Poller) WatchConfig(path string, current []byte, metrics prometheus.Reg
 		}
 		judged, good = version, err == nil
 	})
-}
-
-// Child returns a Poller that reports as p does, for values that may be dropped
-// together before p ends. Its owner calls Poll.
-func (p *Poller) Child() *Poller {
-	return &Poller{interval: p.interval, log: p.log, reloads: p.reloads}
 }

@@ -6,9 +6,10 @@ import (
 	"crypto/x509"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 
-	certutil "k8s.io/client-go/util/cert"
+	"github.com/rbacgate/rbacgate/internal/pki"
 )
 
 // maxFileSize is several times the largest CA bundle in common use.
@@ -43,19 +44,30 @@ func KeyPair(certFile, keyFile string) func(ReadFunc) (*tls.Certificate, error) 
 		if err != nil {
 			return nil, err
 		}
-		pair, err := tls.X509KeyPair(cert, key)
-		return &pair, err
+		return pki.ParseKeyPair(cert, key)
 	}
 }
 
-// CertPool loads a PEM bundle of at least one CA certificate.
-func CertPool(file string) func(ReadFunc) (*x509.CertPool, error) {
+// ReadBundle reads a file of at least one certificate.
+func ReadBundle(file string, read ReadFunc) (pki.Bundle, error) {
+	text, err := read(file)
+	if err != nil {
+		return pki.Bundle{}, err
+	}
+	return pki.ParseBundle(text)
+}
+
+// CertPool loads a bundle of CAs, and logs what it has to leave out of a new
+// version. For the first, that is the job of the check of flags.
+func CertPool(file string, log *slog.Logger) func(ReadFunc) (*x509.CertPool, error) {
+	first := true
 	return func(read ReadFunc) (*x509.CertPool, error) {
-		bundle, err := read(file)
-		if err != nil {
-			return nil, err
+		bundle, err := ReadBundle(file, read)
+		if err == nil && bundle.Warning != nil && !first {
+			log.Warn("a CA bundle has faults", "file", file, "error", bundle.Warning)
 		}
-		return certutil.NewPoolFromBytes(bundle)
+		first = false
+		return bundle.Pool(), err
 	}
 }
 

@@ -77,7 +77,11 @@ type ReadFunc func(path string) ([]byte, error)
 // Value is the last good result of a load function.
 type Value[T any] struct {
 	current atomic.Pointer[T]
+	poll    func()
 }
+
+// Poll loads the value again if its files have changed. Calls must not overlap.
+func (v *Value[T]) Poll() { v.poll() }
 
 // Get returns the current value. It is safe for concurrent use.
 func (v *Value[T]) Get() T { return *v.current.Load() }
@@ -91,7 +95,15 @@ func (v *Value[T]) Get() T { return *v.current.Load() }
 func Watch[T any](p *Poller, name string, load func(read ReadFunc) (T, error)) (*Value[T], error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	value, err := Load(p, name, load)
+	if err == nil {
+		p.checks = append(p.checks, value.Poll)
+	}
+	return value, err
+}
 
+// Load is Watch for a value that may be dropped before p ends. Its owner polls it.
+func Load[T any](p *Poller, name string, load func(read ReadFunc) (T, error)) (*Value[T], error) {
 	value := &Value[T]{}
 	var seen []fileVersion
 	attempt := func() error {
@@ -109,7 +121,7 @@ func Watch[T any](p *Poller, name string, load func(read ReadFunc) (T, error)) (
 	if err := attempt(); err != nil {
 		return nil, err
 	}
-	p.checks = append(p.checks, func() {
+	value.poll = func() {
 		if !slices.ContainsFunc(seen, fileVersion.outdated) {
 			return
 		}
@@ -120,7 +132,7 @@ func Watch[T any](p *Poller, name string, load func(read ReadFunc) (T, error)) (
 		}
 		p.reloads.WithLabelValues("loaded").Inc()
 		p.log.Info("reloaded", "file", name)
-	})
+	}
 	return value, nil
 }
 

@@ -111,9 +111,22 @@ func TestCertPool(t *testing.T) {
 		cert.KeyPEM: false,
 		cert.CertPEM + strings.Repeat("\n", 4<<20): false,
 	} {
-		pool, err := reload.CertPool(testkit.File(t, content))(reload.ReadFile)
+		pool, err := reload.CertPool(testkit.File(t, content), slog.Default())(reload.ReadFile)
 		if (err == nil) != good || good && !pool.Equal(cert.Pool()) {
 			t.Errorf("%.30q, %d bytes: got %v", content, len(content), err)
 		}
 	}
+}
+
+func TestNewBundleWithAFaultIsUsedAndNamed(t *testing.T) {
+	a, b := testkit.SelfSigned(t, "a"), testkit.SelfSigned(t, "b")
+	file := testkit.File(t, a.CertPEM)
+	poller, log, _ := newPoller()
+	value, err := reload.Watch(poller, file, reload.CertPool(file, slog.New(slog.NewTextHandler(log, nil))))
+	testkit.Check(t, err)
+	testkit.Write(t, file, b.CertPEM+a.CertPEM[:100])
+	if poller.Poll(); !value.Get().Equal(b.Pool()) {
+		t.Error("the new CA is not the one in use")
+	}
+	testkit.Contains(t, log.String(), `has faults" file=`+file)
 }

@@ -143,10 +143,18 @@ func TestExternalIPsAreOptIn(t *testing.T) {
 		})
 	}
 
-	t.Run("nothing is served until the Node is read", func(t *testing.T) {
-		g := gate.Start(t, "--preset=etcd:"+fmt.Sprint(c.Ports.EtcdMetrics), "--proxy-endpoints-port="+fmt.Sprint(proc.FreePort()),
-			"--node-ip=127.0.9.1", "--node-name=late", "--internal-ips-only", "--kubeconfig="+c.Kubeconfig)
+	t.Run("only the probes are served until the Node is read", func(t *testing.T) {
+		port := fmt.Sprint(proc.FreePort())
+		g := gate.Start(t, "--preset=etcd:"+fmt.Sprint(c.Ports.EtcdMetrics), "--proxy-endpoints-port="+port,
+			"--node-ip=127.0.9.1,127.0.9.2", "--node-name=late", "--internal-ips-only", "--kubeconfig="+c.Kubeconfig)
 		g.WaitLog("cannot read the Node")
+		kubelet, url := gate.NewClient(t, gate.ClientOptions{}), "https://127.0.9.1:"+port
+		gate.Eventually(t, func() error { return kubelet.Check(url+"/livez", http.StatusOK) })
+		kubelet.Expect(url+"/readyz", http.StatusServiceUnavailable)
+		kubelet.Expect(url+"/metrics", http.StatusNotFound)
+		if _, err := kubelet.Try(http.MethodGet, "https://127.0.9.2:"+port+"/livez"); err == nil {
+			t.Error("it serves an address that may be external")
+		}
 		if lines := g.Lines("listening"); len(lines) > 0 {
 			t.Errorf("it serves: %q", lines)
 		}
@@ -154,5 +162,6 @@ func TestExternalIPsAreOptIn(t *testing.T) {
 			t.Fatal(err)
 		}
 		g.Address("etcd")
+		gate.Eventually(t, func() error { return kubelet.Check(url+"/readyz", http.StatusOK) })
 	})
 }

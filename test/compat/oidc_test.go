@@ -139,6 +139,21 @@ func TestOIDCUsersAndGroupsAreAuthorizedByRBAC(t *testing.T) {
 	client(t, i.token(nil)).Expect(r.url+"/version", http.StatusForbidden)
 }
 
+func TestOIDCCannotNameTheClustersOwnUsersOrGroups(t *testing.T) {
+	t.Parallel()
+	i := newIssuer(t)
+	bare, prefixed := ours.start(t, i.flags(admitAll(t))...), ours.start(t, i.flags(admitAll(t), "--oidc-username-prefix=sso:", "--oidc-groups-prefix=sso:")...)
+	for _, name := range []string{"system:masters", "kubeadm:cluster-admins", "rbacgate:nodes"} {
+		for _, changes := range []claims{{"email": name}, {"groups": name}, {"groups": []string{"a", name}}} {
+			client(t, i.token(changes)).Expect(bare.url+"/x", http.StatusUnauthorized)
+			client(t, i.token(changes)).Expect(prefixed.url+"/x", http.StatusOK)
+		}
+	}
+	client(t, i.token(claims{"email": "system", "groups": "systems:admins"})).Expect(bare.url+"/x", http.StatusOK)
+	completed := ours.start(t, i.flags(admitAll(t), "--oidc-groups-prefix=sys")...)
+	client(t, i.token(claims{"groups": "tem:masters"})).Expect(completed.url+"/x", http.StatusUnauthorized)
+}
+
 func TestOIDCKeyRotation(t *testing.T) {
 	t.Parallel()
 	i, next := newIssuer(t), newKey()
@@ -268,7 +283,7 @@ func TestOIDCFlagsAreChecked(t *testing.T) {
 		name, _, _ := strings.Cut(flag, "=")
 		expectRefusal(t, validate(t, i.flags(flag)...), name, want)
 	}
-	expectWarning(t, validate(t, i.flags()...), "system:masters")
+	expectWarning(t, validate(t, i.flags()...), "--oidc-groups-prefix")
 	expectWarning(t, validate(t, i.flags("--auth-token-audiences=a")...), "has no effect with --oidc-issuer")
 	expectWarning(t, validate(t, "--oidc-clientID=a"), "--oidc-issuer: is not set")
 	equal(t, "requests by validate", len(i.Requests()), 0)

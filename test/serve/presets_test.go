@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	rbacv1 "k8s.io/api/rbac/v1"
+
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
@@ -22,6 +24,9 @@ func servePresets(t *testing.T, paths []string, args ...string) (*gate.Gate, str
 	t.Helper()
 	ip := ownLoopbackIP()
 	user, flags := gate.Credentials(t, shared)
+	shared.T(t).Grant(cluster.User(user), rbacv1.PolicyRule{
+		Verbs: []string{"watch"}, APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{"extension-apiserver-authentication"},
+	})
 	if paths != nil {
 		shared.T(t).Grant(cluster.User(user), cluster.GetPaths(paths...))
 	}
@@ -42,7 +47,7 @@ func TestPresetsInFrontOfTheRealComponents(t *testing.T) {
 	g, ip := servePresets(t, paths,
 		preset("kube-scheduler", ports.Scheduler), preset("kube-controller-manager", ports.ControllerManager), preset("etcd", ports.EtcdMetrics))
 	everything, onlyMetrics := reader(t, "*"), reader(t, "/metrics")
-	// With a preset, the cluster CA is the default client CA.
+	// With a preset, the API server's client CA is the default.
 	byCertificate := withCert(t, shared.CA.Client(grantedUser(t, "/metrics")))
 
 	for name, test := range map[string]struct {

@@ -2,6 +2,7 @@ package serve
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net/http"
@@ -134,6 +135,29 @@ func TestBrokenClientCAHoldsUpNoReload(t *testing.T) {
 	must(t, pki.WriteFile(ca, []byte("junk")))
 	reloadTo(t, g, path, configOf(upstream, "{path: /b, access: public}"))
 	anonymous(t).Expect(g.URL("app")+"/a", 404)
+}
+
+func TestBrokenUpstreamFilesHoldUpNoReload(t *testing.T) {
+	t.Parallel()
+	upstream := gate.NewUpstream(t, gate.UpstreamOptions{TLS: &tls.Config{Certificates: []tls.Certificate{shared.CA.Server().TLS()}}}).URL
+	ca, pair := pki.TempFile(t, "ca.crt", shared.CA.CertPEM), pki.TempFile(t, "pair.pem", shared.CA.Client("gate").PEM())
+	config := func(ca, path string) string {
+		return strings.Replace(configOf(upstream, "{path: "+path+", access: public}"),
+			"{url:", fmt.Sprintf("{caFile: %s, clientCertFile: %s, clientKeyFile: %[2]s, url:", ca, pair), 1)
+	}
+	path := pki.TempFile(t, "config.yaml", config(ca, "/a"))
+	g := gate.Serve(t, shared, "--config-file="+path, "--reload-config", reloadFast)
+	anonymous(t).Expect(g.URL("app")+"/a", 200)
+	must(t, pki.WriteFile(ca, []byte("junk")))
+	must(t, pki.WriteFile(pair, []byte("junk")))
+	reloadTo(t, g, path, config(ca, "/b"))
+	anonymous(t).Expect(g.URL("app")+"/a", 404)
+	anonymous(t).Expect(g.URL("app")+"/b", 200)
+
+	// Of this file the gate has no good version.
+	must(t, pki.WriteFile(path, []byte(config(ca+".new", "/c"))))
+	g.WaitLog("keeping the last good version", ca+".new")
+	anonymous(t).Expect(g.URL("app")+"/b", 200)
 }
 
 func TestFirstAuthorizedRouteNeedsARestart(t *testing.T) {

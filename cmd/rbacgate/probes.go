@@ -1,0 +1,27 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/rbacgate/rbacgate/authn"
+	"github.com/rbacgate/rbacgate/internal/identity"
+	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/proxy"
+)
+
+// serveProbes answers the kubelet while the gate waits for its Node, or it would be
+// restarted for as long as the API server is down.
+func (s *serving) serveProbes(ctx context.Context) error {
+	self, err := identity.NewUnplaced(s.NodeIPs[0])
+	if err != nil {
+		return err
+	}
+	log, metrics := slog.New(slog.DiscardHandler), prometheus.NewRegistry()
+	return proxy.Serve(ctx, proxy.Options{
+		Table: s.Table.OwnProbes(), Identity: self, Authenticator: authn.Chain{},
+		Files: reload.NewPoller(s.routes.ReloadInterval, log, metrics), Log: log, Metrics: metrics,
+	})
+}
