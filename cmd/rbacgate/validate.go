@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/manifest"
@@ -31,7 +32,8 @@ Examples:
 func runValidate(_ context.Context, args []string, stdout, stderr io.Writer) error {
 	flags := cli.NewFlags("rbacgate validate", validateAbout)
 	files := flags.Group("Manifests").StringArrayP("filename", "f", nil,
-		"A `file` or directory of manifests, or - for standard input. Repeatable. Takes no other flag.")
+		"A `file` or directory of manifests, or - for standard input. Repeatable. Takes no other flag but -R.")
+	recursive := flags.Group("Manifests").BoolP("recursive", "R", false, "Also read the directories below one that -f names.")
 	s := newServing(flags)
 	var problems cli.Problems
 	if err := s.parse(args, stdout, &problems); err != nil {
@@ -39,11 +41,14 @@ func runValidate(_ context.Context, args []string, stdout, stderr io.Writer) err
 	}
 	if len(*files) > 0 {
 		for _, name := range flags.Given() {
-			if name != "filename" {
+			if name != "filename" && name != "recursive" {
 				problems.Add("--"+name, "", "does not go with -f, which takes the flags from the manifests", "leave it out")
 			}
 		}
-		return validateManifests(*files, stdout, &problems)
+		return validateManifests(*files, *recursive, stdout, stderr, &problems)
+	}
+	if *recursive {
+		problems.Add("--recursive", "", "goes only with -f", "leave it out")
 	}
 	if err := s.check(true, &problems); err != nil {
 		return err
@@ -54,45 +59,46 @@ func runValidate(_ context.Context, args []string, stdout, stderr io.Writer) err
 	return route.Print(stdout, s.Table.Listeners)
 }
 
-func validateManifests(files []string, stdout io.Writer, problems *cli.Problems) error {
+func validateManifests(names []string, recursive bool, stdout, stderr io.Writer, problems *cli.Problems) error {
 	if err := problems.Err(); err != nil {
 		return err
 	}
 	var set manifest.Set
-	for _, file := range manifestFiles(files) {
+	files, skipped := manifestFiles(names, recursive)
+	if len(skipped) > 0 {
+		_, _ = fmt.Fprintf(stderr, "warning: the directories %q were not read; add -R to read them\n", skipped)
+	}
+	for _, file := range files {
 		if err := readManifests(&set, file); err != nil {
 			problems.Add("-f", file, err.Error(), "give YAML or JSON that kubectl apply would take; render a chart with helm template first")
 			return problems.Err()
 		}
 	}
-	var verdicts []*verdict.Verdict
-	for _, container := range set.Gates() {
-		verdicts = append(verdicts, verdict.Of(container, compileContainer))
-	}
-	if len(verdicts) == 0 {
-		return fmt.Errorf("found no kube-rbac-proxy or rbacgate container; objects read: %d", set.Objects)
-	}
-	return verdict.Report(stdout, verdicts)
+	return verdict.Report(stdout, &set, compileContainer)
 }
 
-// manifestFiles replaces each directory with the manifests directly in it, as kubectl does.
-func manifestFiles(names []string) (files []string) {
+// manifestFiles replaces each directory with the manifests in it, as kubectl does.
+func manifestFiles(names []string, recursive bool) (files, skipped []string) {
 	for _, name := range names {
-		if info, err := os.Stat(name); name == "-" || err != nil || !info.IsDir() {
+		entries, err := os.ReadDir(name)
+		if name == "-" || err != nil { // if it is no file either, reading it says why
 			files = append(files, name)
 			continue
 		}
-		entries, err := os.ReadDir(name)
-		if err != nil {
-			files = append(files, name) // reading it says why
-		}
 		for _, entry := range entries {
-			if !entry.IsDir() && slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(entry.Name())) {
-				files = append(files, filepath.Join(name, entry.Name()))
+			switch path := filepath.Join(name, entry.Name()); {
+			case entry.IsDir() && strings.HasPrefix(entry.Name(), "."): // such as .git
+			case entry.IsDir() && recursive:
+				below, _ := manifestFiles([]string{path}, true)
+				files = append(files, below...)
+			case entry.IsDir():
+				skipped = append(skipped, path)
+			case slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(path)):
+				files = append(files, path)
 			}
 		}
 	}
-	return files
+	return files, skipped
 }
 
 func readManifests(set *manifest.Set, name string) error {
@@ -116,12 +122,14 @@ func compileContainer(args []string, readConfig reload.ReadFunc, problems *cli.P
 		s.routes.ReadElsewhere = readConfig
 		if err = s.parse(args, io.Discard, problems); err == nil {
 			_ = s.check(true, problems) // the verdict lists them
-			gate = verdict.Gate{Flags: s.flags, Result: s.Result}
+			gate = verdict.Gate{Result: s.Result}
 		}
 	case "approver":
 		_, err = parseApprover(args, io.Discard, problems)
+		gate.Controller = err == nil
 	case "signer":
 		_, err = parseSigner(args, io.Discard, problems)
+		gate.Controller = err == nil
 	case "help", "version":
 		err = cli.ErrHelp
 	default:

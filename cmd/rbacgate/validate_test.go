@@ -4,10 +4,12 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"golang.org/x/text/encoding/unicode"
 	"sigs.k8s.io/yaml"
@@ -95,6 +97,44 @@ func toJSON(t *testing.T, document string) string {
 	return string(data)
 }
 
+// longList is a List as kubectl writes it, in which each object is followed by enough others to be read apart from the next.
+func longList(indent string, objects ...string) string {
+	filler := "kind: Note\ntext: |\n  - " + strings.Repeat("x", 300<<10) + "\n  items:\n"
+	list := "apiVersion: v1\nitems:\n# a comment\n"
+	for _, object := range objects {
+		for _, item := range []string{object, filler, filler} {
+			list += indent + "- " + strings.ReplaceAll(strings.TrimSpace(item), "\n", "\n  "+indent) + "\n"
+		}
+	}
+	return list + "kind: List\n"
+}
+
+func TestErrorInALongListHasItsLine(t *testing.T) {
+	list := longList("", policyMap, "a: b\n c: d")
+	line := strings.Count(list[:strings.Index(list, " c: d")], "\n") + 1
+	testkit.Contains(t, validateText(t, list), fmt.Sprintf("document 1: yaml: line %d: ", line))
+}
+
+func TestDirectoriesBelowAreReadOrNamed(t *testing.T) {
+	dir := t.TempDir()
+	testkit.Check(t, os.CopyFS(dir, fstest.MapFS{"base/web/app.yaml": {Data: []byte(sidecar)}, ".git/x.yaml": {Data: []byte("[")}}))
+	var out strings.Builder
+	err := run(t.Context(), []string{"validate", "-f", dir}, &out, &out)
+	testkit.Contains(t, fmt.Sprint(out.String(), err), "base", "add -R", "found no")
+	out.Reset()
+	err = run(t.Context(), []string{"validate", "-R", "-f", dir}, &out, &out)
+	testkit.Contains(t, fmt.Sprint(out.String(), err), starts)
+}
+
+func TestPathsGrantedToAllAreADifferenceOnlyIfReachable(t *testing.T) {
+	for paths, want := range map[string]bool{"": true, "/api/v1/query": true, "/*": true, "/*/v1/*": true, "/metrics,/metrics/*": false, "/m*": false} {
+		got := validateText(t, edited(t, "--config-file=/etc/proxy/config.yaml", "--allow-paths="+paths))
+		if strings.Contains(got, "differs: granted-to-all") != want {
+			t.Errorf("--allow-paths=%s: got\n%s", paths, got)
+		}
+	}
+}
+
 func TestManifestsAsSaved(t *testing.T) {
 	want := validateText(t, sidecar)
 	testkit.Contains(t, want, "app.yaml: Pod shop/web, container proxy: will start\n", readConfig, starts)
@@ -111,6 +151,11 @@ func TestManifestsAsSaved(t *testing.T) {
 		"JSON array":      "[" + configMap + "," + pod + "]",
 		"List":            `{"kind": "List", "items": [` + configMap + "," + pod + "]}",
 		"PodList":         policyMap + "---\nkind: PodList\nitems: [" + strings.Replace(pod, `"kind":"Pod",`, "", 1) + "]",
+		"JSON, then YAML": configMap + "\n---\n" + proxyPod,
+		"flow YAML":       policyMap + "---\n" + strings.Replace(pod, `"kind":"Pod"`, "kind: Pod", 1),
+		"a long List":     longList("", policyMap, proxyPod),
+		"one indented":    strings.ReplaceAll(longList("  ", proxyPod, policyMap), "\n", "\r\n"),
+		"a long PodList":  policyMap + "---\n" + strings.Replace(longList("", strings.Replace(proxyPod, "kind: Pod\n", "", 1)), "kind: List", "kind: PodList", 1),
 		"a repeated key":  edited(t, "kind: Pod\n", "kind: Pod\nkind: Pod\n"),
 		"another's twin":  sidecar + "---\n" + strings.NewReplacer("shop", "other", "pods", "[").Replace(policyMap),
 		"init container":  edited(t, "  - name: proxy", "  initContainers:\n  - name: proxy"),
@@ -173,6 +218,8 @@ func TestVerdicts(t *testing.T) {
 		{"audit log in a Secret", withArgs(t, "--audit-log-path=/etc/audit.log"), []string{stops, "no writable volume"}},
 		{"audit log in an emptyDir", logged, []string{starts}},
 		{"audit log, read only", strings.Replace(logged, "mountPath: /etc}", "mountPath: /etc, readOnly: true}", 1), []string{stops, "no writable volume"}},
+		{"audit log on a read-only claim", strings.Replace(logged, "emptyDir: {}", "persistentVolumeClaim: {claimName: a, readOnly: true}", 1), []string{stops, "no writable volume"}},
+		{"audit log in the downward API", strings.Replace(logged, "emptyDir: {}", "downwardAPI: {}", 1), []string{stops, "no writable volume"}},
 		{"mount of no volume", strings.Replace(withArgs(t, "--client-ca-file=/etc/a"), "name: tls", "name: tsl", 1), []string{stops, "no volume is mounted there"}},
 		{"no token", edited(t, "spec:", "spec:\n  automountServiceAccountToken: false"), []string{stops, "no credential"}},
 
@@ -195,15 +242,27 @@ func TestVerdicts(t *testing.T) {
 		{"another command", "kind: Pod\nspec: {containers: [{image: rbacgate, args: [install]}]}", []string{unknown, "rbacgate install"}},
 		{"the signer's probe", "kind: Pod\nspec: {containers: [{image: rbacgate, args: [signer, --namespace=a], livenessProbe: {exec: {command: [sh]}}}]}", []string{stops, "no shell"}},
 		{"patch of the image", "spec: {containers: [{name: kube-rbac-proxy, image: x}]}", []string{unknown, "this is a patch"}},
+		{"no image", edited(t, "    image: quay.io/brancz/kube-rbac-proxy:v0.21.0\n", ""), []string{unknown, "the container has no image"}},
+		{"a key in the wrong case", edited(t, "volumeMounts:", "VolumeMounts:"), []string{stops, `unknown field "containers[1].VolumeMounts"`}},
+		{"a newer field", withField(t, "fromTheFuture: true"), []string{starts, `warning: the pod: unknown field "containers[1].fromTheFuture"`}},
+		{"a mistake before the gate", edited(t, "name: app,", "name: app, resources: {limits: {cpu: lots}},"), []string{stops, "quantities must match"}},
+		{"the signer's kubeconfig", "kind: Pod\nspec: {containers: [{image: rbacgate, args: [signer, --namespace=a, --kubeconfig=/k]}]}", []string{stops, "/k: no volume is mounted there"}},
+		{"the approver's token", "kind: Pod\nspec: {automountServiceAccountToken: false, containers: [{image: rbacgate, args: [approver]}]}", []string{stops, "no credential"}},
+		{"only on IPv4", edited(t, "[$(IP)]", "$(IP)"), []string{unknown, "on IPv6 clusters it will not start: --secure-listen-address"}},
+		{"only with one address", edited(t, "status.podIP", "status.podIPs"), []string{unknown, "on dual-stack clusters it will not start"}},
 		{"text stays text", edited(t, "name: proxy", `name: "a\n\e[2J"`), []string{starts, "container a\ufffd\ufffd[2J: will"}},
 
 		{"prom-label-proxy", "kind: Pod\nspec: {containers: [{image: p, args: [--insecure-listen-address=:1, --upstream=http://a]}]}", []string{"found no"}},
 		{"no gate", policyMap, []string{"found no kube-rbac-proxy or rbacgate container; objects read: 1"}},
 		{"not YAML", policyMap + "---\na: [", []string{"1 problem", `-f="app.yaml": document 2: yaml: line 1`}},
 		{"many aliases", "a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 64) + "]", []string{"64 MiB with what their aliases repeat"}},
+		{"aliases after JSON", "{}\n{}\n---\na: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 8) + "]", []string{"document 2: it is larger than 8 MiB with what its aliases"}},
 		{"an alias in itself", "a: &a [*a]", []string{"not valid YAML"}},
 		{"not an object", "Error from server", []string{"not a Kubernetes object"}},
-		{"too large", strings.Repeat("#", manifest.MaxSize+1), []string{"larger than 64 MiB"}},
+		{"too large", strings.Repeat("{}"+strings.Repeat(" ", 1<<20)+"\n", manifest.MaxSize>>20), []string{"larger than 64 MiB"}},
+		{"too large an object", strings.Repeat("#", manifest.MaxObjectSize+1), []string{"larger than 8 MiB"}},
+		{"too large an item", `{"items": [{"a": "` + strings.Repeat("#", manifest.MaxObjectSize+1<<20) + `"}]}`, []string{"larger than 8 MiB"}},
+		{"JSON that breaks off", `{"items": [` + toJSON(t, proxyPod), []string{"document 1: unexpected"}},
 	} {
 		t.Run(test.name, func(t *testing.T) { testkit.Contains(t, validateText(t, test.manifests), test.want...) })
 	}

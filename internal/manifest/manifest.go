@@ -3,125 +3,97 @@
 package manifest
 
 import (
-	"bytes"
-	"cmp"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io"
+	"iter"
 	"maps"
 	"slices"
-	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-	"k8s.io/apimachinery/pkg/util/yaml"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/json"
+
+	"github.com/rbacgate/rbacgate/internal/admin/pod"
 )
-
-// MaxSize is the most that a Set reads, over all its inputs.
-const MaxSize = 64 << 20
 
 // Set is the objects of one or more inputs. The zero value is ready to use.
 type Set struct {
 	// Objects counts them.
 	Objects int
 
-	size    int
-	stores  map[reference][]*object
-	gates   []*Container
-	hasGate map[[3]string]bool // by namespace, kind and name
+	size      int
+	stores    map[objectName]*store
+	anywhere  map[objectName]*store // the last in any namespace, under its name with none
+	workloads []*workload
+	hasGate   map[objectName]bool
 }
 
-// reference names a ConfigMap or a Secret.
-type reference struct{ kind, name string }
+type objectName struct{ kind, namespace, name string }
 
-func (r reference) String() string { return r.kind + " " + r.name }
-
-type object struct {
-	Kind     string
-	Metadata struct {
-		Name, Namespace string
-		OwnerReferences []struct{ Kind, Name string }
-	}
-	Data, StringData, BinaryData map[string]string
+// store is a ConfigMap or a Secret. A Secret's data stays encoded until a gate reads it.
+type store struct {
+	Data       map[string]string `json:"data"`
+	StringData map[string]string `json:"stringData"`
+	BinaryData map[string]string `json:"binaryData"`
 }
 
-// Read adds YAML documents or JSON values, split as kubectl splits them. source names them in reports.
-func (s *Set) Read(source string, input io.Reader) error {
-	data, err := io.ReadAll(io.LimitReader(input, int64(MaxSize-s.size)+1))
-	if err != nil {
-		return err
-	}
-	if s.size += len(data); s.size > MaxSize {
-		return fmt.Errorf("the manifests are larger than %d MiB", MaxSize>>20)
-	}
-	// Windows PowerShell's > writes UTF-16.
-	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
-		return err
-	}
-	if s.size += repeatedByAliases(data); s.size > MaxSize {
-		return fmt.Errorf("the manifests are larger than %d MiB with what their aliases repeat", MaxSize>>20)
-	}
-	decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(data), 4096)
-	for number := 1; ; number++ {
-		var document any
-		err := decoder.Decode(&document)
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
-			return fmt.Errorf("document %d: %s", number, withoutValues(err))
-		}
-		if err := s.add(source, "", document); err != nil {
-			return fmt.Errorf("document %d: %w", number, err)
-		}
-	}
+// workload is an object with a pod that has a gate.
+type workload struct {
+	objectName
+	source string
+	owners []objectName
+	// spec stays JSON until its turn, since a decoded pod is many times larger.
+	spec []byte
 }
 
-// add takes an object or a list of them. The items of a PodList have no kind of their own.
-func (s *Set) add(source, kind string, document any) error {
-	switch document := document.(type) {
-	case nil:
-	case []any:
-		for _, item := range document {
-			if err := s.add(source, kind, item); err != nil {
-				return err
-			}
-		}
-	case map[string]any:
-		own, _ := document["kind"].(string)
-		if itemKind, isList := strings.CutSuffix(own, "List"); isList {
-			return s.add(source, itemKind, document["items"])
-		}
-		s.addObject(source, cmp.Or(own, kind), document)
-	default:
-		return errors.New("not a Kubernetes object")
-	}
-	return nil
+// isWhole reports whether Kubernetes makes a pod of the spec as it stands.
+func (w *workload) isWhole() bool {
+	return slices.Contains([]string{
+		"Pod", "PodTemplate", "ReplicationController", "ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob",
+	}, w.kind)
 }
 
-func (s *Set) addObject(source, kind string, document map[string]any) {
+// convert fills what it can, and leaves empty what is malformed. To Kubernetes, the case of a key matters.
+func convert(from, to any) { _ = json.UnmarshalCaseSensitivePreserveInts(encode(from), to) }
+
+func (s *Set) add(source, kind string, object map[string]any) {
 	if s.Objects++; s.stores == nil {
-		s.stores, s.hasGate = map[reference][]*object{}, map[[3]string]bool{}
+		s.stores, s.anywhere, s.hasGate = map[objectName]*store{}, map[objectName]*store{}, map[objectName]bool{}
 	}
-	o := &object{Kind: kind}
-	_ = convert(document["metadata"], &o.Metadata) // only for names, and what is malformed stays empty
+	metadata, _ := object["metadata"].(map[string]any)
+	name := objectName{kind, textAt(metadata, "namespace"), textAt(metadata, "name")}
 	if kind == "ConfigMap" || kind == "Secret" {
-		_ = convert(document, o)
-		name := reference{kind, o.Metadata.Name}
-		s.stores[name] = append(s.stores[name], o)
+		found := &store{}
+		convert(object, found)
+		s.stores[name], s.anywhere[objectName{kind, "", name.name}] = found, found
 		return
 	}
-	for _, spec := range podSpecs(document) {
-		p := &pod{}
-		malformed := convert(spec, p)
-		for _, c := range slices.Concat(p.InitContainers, p.Containers) {
-			if c.isGate() {
-				s.gates = append(s.gates, &Container{container: c, Malformed: malformed, source: source, set: s, owner: o, pod: p})
-				s.hasGate[[3]string{o.Metadata.Namespace, kind, o.Metadata.Name}] = true
-			}
+	for _, spec := range podSpecs(object) {
+		if !hasGate(spec) {
+			continue
+		}
+		w := &workload{objectName: name, source: source}
+		for _, owner := range objectsAt(metadata, "ownerReferences") {
+			w.owners = append(w.owners, objectName{textAt(owner, "kind"), name.namespace, textAt(owner, "name")})
+		}
+		if !w.isWhole() { // a custom resource has fields of its own beside these
+			spec = map[string]any{"initContainers": spec["initContainers"], "containers": spec["containers"], "volumes": spec["volumes"]}
+		}
+		w.spec = encode(spec)
+		s.workloads, s.hasGate[name] = append(s.workloads, w), true
+	}
+}
+
+func textAt(object map[string]any, key string) string {
+	text, _ := object[key].(string)
+	return text
+}
+
+func objectsAt(object map[string]any, key string) (found []map[string]any) {
+	items, _ := object[key].([]any)
+	for _, item := range items {
+		if item, ok := item.(map[string]any); ok {
+			found = append(found, item)
 		}
 	}
+	return found
 }
 
 // podSpecs looks at any depth, and so also in custom resources and patches.
@@ -144,35 +116,45 @@ func podSpecs(value any) (specs []map[string]any) {
 	return specs
 }
 
-// convert fills what it can, even if it returns an error.
-func convert(from, to any) error {
-	data, err := json.Marshal(from)
-	if err != nil {
-		return err
+// gatesIn decodes only what shows a gate, so that a mistake elsewhere in the pod cannot hide one.
+func gatesIn(spec map[string]any) (gates []*corev1.Container) {
+	for _, found := range slices.Concat(objectsAt(spec, "initContainers"), objectsAt(spec, "containers")) {
+		c := &corev1.Container{}
+		convert(map[string]any{"name": found["name"], "image": found["image"], "command": found["command"], "args": found["args"]}, c)
+		if pod.IsGate(c) {
+			gates = append(gates, c)
+		}
 	}
-	return json.Unmarshal(data, to)
+	return gates
 }
 
-// Gates returns the kube-rbac-proxy and rbacgate containers, in the order read. It leaves
+func hasGate(spec map[string]any) bool { return len(gatesIn(spec)) > 0 }
+
+// Gates yields the kube-rbac-proxy and rbacgate containers, in the order read. It leaves
 // out the copies in objects, such as Pods, whose owner is in the set with a gate too.
-func (s *Set) Gates() []*Container {
-	return slices.DeleteFunc(slices.Clone(s.gates), func(c *Container) bool {
-		return slices.ContainsFunc(c.owner.Metadata.OwnerReferences, func(owner struct{ Kind, Name string }) bool {
-			return s.hasGate[[3]string{c.owner.Metadata.Namespace, owner.Kind, owner.Name}]
-		})
-	})
+func (s *Set) Gates() iter.Seq[*Container] {
+	return func(yield func(*Container) bool) {
+		for _, w := range s.workloads {
+			if slices.ContainsFunc(w.owners, func(owner objectName) bool { return s.hasGate[owner] }) {
+				continue
+			}
+			for _, c := range s.containersOf(w) {
+				if !yield(c) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // store returns a ConfigMap or Secret, or nil. As with kubectl apply, the last one counts,
 // and an object with no namespace goes wherever the others do.
-func (s *Set) store(name reference, namespace string) (found *object) {
-	for _, o := range slices.Backward(s.stores[name]) {
-		if o.Metadata.Namespace == namespace {
-			return o
-		}
-		if found == nil && (o.Metadata.Namespace == "" || namespace == "") {
-			found = o
-		}
+func (s *Set) store(name objectName) *store {
+	if found := s.stores[name]; found != nil {
+		return found
 	}
-	return found
+	if name.namespace == "" {
+		return s.anywhere[name]
+	}
+	return s.stores[objectName{name.kind, "", name.name}]
 }

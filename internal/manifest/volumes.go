@@ -1,31 +1,16 @@
 package manifest
 
 import (
-	"cmp"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
-)
 
-type (
-	mount struct {
-		Name, MountPath, SubPath, SubPathExpr string
-		ReadOnly                              bool
-	}
-	volume struct {
-		Name string
-		projection
-		Projected struct{ Sources []projection }
-	}
-	projection struct{ ConfigMap, Secret *keys }
-	keys       struct {
-		Name, SecretName string
-		Items            []item
-	}
-	item struct{ Key, Path string }
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/rbacgate/rbacgate/internal/admin/pod"
 )
 
 // UnseenError says why the manifests do not show a file that the container may well have.
@@ -36,98 +21,90 @@ func (e UnseenError) Error() string { return string(e) }
 // TokenFile is where a pod has its service account's token.
 const TokenFile = "/var/run/secrets/kubernetes.io/serviceaccount/token" //nolint:gosec // a path
 
+// locate leaves Volume nil if none is mounted there.
+func (c *Container) locate(name string) pod.Location {
+	at, mounted := pod.Locate(c.spec, c.Container, name)
+	if mounted && at.Volume == nil && c.owner.kind == "StatefulSet" { // whose volumeClaimTemplates add more
+		at.Volume = &corev1.Volume{Name: at.Mount.Name}
+	}
+	return at
+}
+
 // Mounts reports whether a volume may put a file at name.
 func (c *Container) Mounts(name string) bool {
-	m, _, mounted := c.mountOf(name)
-	automount := c.pod.AutomountServiceAccountToken
-	return mounted && c.volumeOf(m) != nil || path.Dir(name) == path.Dir(TokenFile) && (automount == nil || *automount)
+	automount := c.spec.AutomountServiceAccountToken
+	return c.locate(name).Volume != nil || path.Dir(name) == path.Dir(TokenFile) && (automount == nil || *automount)
 }
 
 // MayWrite reports whether name is on a volume that can be written to.
-func (c *Container) MayWrite(name string) bool {
-	m, _, mounted := c.mountOf(name)
-	v := c.volumeOf(m)
-	return mounted && !m.ReadOnly && v != nil && v.projection == projection{} && v.Projected.Sources == nil
-}
-
-// volumeOf returns nil if the pod has no volume of the mount's name.
-func (c *Container) volumeOf(m mount) *volume {
-	if i := slices.IndexFunc(c.pod.Volumes, func(v volume) bool { return v.Name == m.Name }); i >= 0 {
-		return &c.pod.Volumes[i]
-	}
-	if c.owner.Kind == "StatefulSet" { // whose volumeClaimTemplates add more
-		return &volume{Name: m.Name}
-	}
-	return nil
-}
-
-// mountOf returns the innermost mount that holds the file, and the file's path below it.
-func (c *Container) mountOf(name string) (found mount, below string, mounted bool) {
-	if !path.IsAbs(name) {
-		name = path.Join("/", c.WorkingDir, name)
-	}
-	for _, m := range c.VolumeMounts {
-		rest, ok := strings.CutPrefix(path.Clean(name)+"/", strings.TrimSuffix(path.Join("/", m.MountPath), "/")+"/")
-		if ok && (!mounted || len(rest) < len(below)) {
-			found, below, mounted = m, rest, true
-		}
-	}
-	return found, below, mounted
-}
+func (c *Container) MayWrite(name string) bool { return c.locate(name).Writable() }
 
 // File returns what the container would read at name, from a ConfigMap or Secret
 // in the set. Any error but an UnseenError means that there would be no such file.
 func (c *Container) File(name string) ([]byte, error) {
-	m, below, mounted := c.mountOf(name)
-	v := c.volumeOf(m)
-	switch missing := !mounted || v == nil; {
-	case missing && c.Partial():
+	at := c.locate(name)
+	switch {
+	case at.Volume == nil && c.Partial():
 		return nil, UnseenError("its volume is not in this part of the pod")
-	case missing:
+	case at.Volume == nil:
 		return nil, errors.New("no volume is mounted there")
 	}
-	file := path.Join(m.SubPath, c.environment().expand(m.SubPathExpr), below)
+	file := path.Join(at.Mount.SubPath, c.environment(Families()[0]).Expand(at.Mount.SubPathExpr), at.Below)
 	if strings.Contains(file, "$(") {
 		return nil, UnseenError("its subPathExpr has a variable that the manifests do not give")
 	}
 
-	var failure error
+	var err error = UnseenError("volume " + at.Volume.Name + " is not a ConfigMap or Secret")
 	// Of several sources with one path, the last counts.
-	for _, source := range slices.Backward(append([]projection{v.projection}, v.Projected.Sources...)) {
-		if source.ConfigMap == nil && source.Secret == nil {
-			continue
-		}
-		data, err := c.project(source, file)
+	for _, source := range slices.Backward(projections(at.Volume)) {
+		var data []byte
+		data, err = c.project(source, file)
 		if _, unseen := errors.AsType[UnseenError](err); err == nil || unseen {
 			return data, err
 		}
-		failure = err
 	}
-	if failure == nil {
-		return nil, UnseenError("volume " + v.Name + " is not a ConfigMap or Secret")
+	return nil, err
+}
+
+// projection is the keys of a ConfigMap or Secret that a volume has. With no items, it has all.
+type projection struct {
+	kind, name string
+	items      []corev1.KeyToPath
+}
+
+func projections(v *corev1.Volume) (found []projection) {
+	if v.ConfigMap != nil {
+		found = append(found, projection{"ConfigMap", v.ConfigMap.Name, v.ConfigMap.Items})
 	}
-	return nil, failure
+	if v.Secret != nil {
+		found = append(found, projection{"Secret", v.Secret.SecretName, v.Secret.Items})
+	}
+	for _, source := range orZero(v.Projected).Sources {
+		if source.ConfigMap != nil {
+			found = append(found, projection{"ConfigMap", source.ConfigMap.Name, source.ConfigMap.Items})
+		}
+		if source.Secret != nil {
+			found = append(found, projection{"Secret", source.Secret.Name, source.Secret.Items})
+		}
+	}
+	return found
 }
 
 func (c *Container) project(source projection, file string) ([]byte, error) {
-	from := cmp.Or(source.ConfigMap, source.Secret)
-	name, key := reference{"ConfigMap", cmp.Or(from.Name, from.SecretName)}, file
-	if source.ConfigMap == nil {
-		name.kind = "Secret"
-	}
-	if len(from.Items) > 0 {
-		i := slices.IndexFunc(from.Items, func(i item) bool { return path.Clean(i.Path) == file })
+	title, key := source.kind+" "+source.name, file
+	if len(source.items) > 0 {
+		i := slices.IndexFunc(source.items, func(item corev1.KeyToPath) bool { return path.Clean(item.Path) == file })
 		if i < 0 {
-			return nil, fmt.Errorf("no item of %s has the path %q", name, file)
+			return nil, fmt.Errorf("no item of %s has the path %q", title, file)
 		}
-		key = from.Items[i].Key
+		key = source.items[i].Key
 	}
-	store := c.set.store(name, c.owner.Metadata.Namespace)
+	store := c.set.store(objectName{source.kind, c.owner.namespace, source.name})
 	if store == nil {
-		return nil, UnseenError(name.String() + " is not among the manifests; add it with another -f")
+		return nil, UnseenError(title + " is not among the manifests; add it with another -f")
 	}
 	plain, encoded := store.Data, store.BinaryData
-	if name.kind == "Secret" {
+	if source.kind == "Secret" {
 		plain, encoded = store.StringData, store.Data
 	}
 	if text, ok := plain[key]; ok {
@@ -136,5 +113,5 @@ func (c *Container) project(source projection, file string) ([]byte, error) {
 	if text, ok := encoded[key]; ok {
 		return base64.StdEncoding.DecodeString(text)
 	}
-	return nil, fmt.Errorf("%s has no key %q", name, key)
+	return nil, fmt.Errorf("%s has no key %q", title, key)
 }

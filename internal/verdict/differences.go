@@ -1,6 +1,7 @@
 package verdict
 
 import (
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -20,7 +21,7 @@ type difference struct {
 func general() []string {
 	return []string{
 		"head-is-get", "undecided-is-503", "refusal-text", "ambiguous-path", "trusted-headers-removed", "upgrades",
-		"forwarded-proto", "no-added-gzip", "header-size", "header-timeout", "quiet-handshakes",
+		"forwarded-proto", "no-added-gzip", "header-size", "header-timeout", "quiet-handshakes", "streams-end",
 	}
 }
 
@@ -39,6 +40,23 @@ func (v *Verdict) flagListener() *route.Listener {
 	return nil
 }
 
+// reliesOnGrantsToAll reports whether the route asks RBAC about a path that every account may get.
+func reliesOnGrantsToAll(r *route.Route) bool {
+	if r.Access != route.Authorized || r.Resource != nil || r.AuthorizeAs != "" {
+		return false
+	}
+	// Those paths are told apart by their first segment, so only a wildcard there needs trying.
+	text := r.Path.String()
+	first, _, _ := strings.Cut(strings.TrimPrefix(text, "/"), "/")
+	if !strings.ContainsAny(first, "*?[") {
+		return authz.GrantedToAll(text)
+	}
+	return slices.ContainsFunc([]string{"api", "apis", "openapi", "version", "healthz", "livez", "readyz", ".well-known"}, func(segment string) bool {
+		matched, _ := path.Match(first, segment)
+		return matched && authz.GrantedToAll(strings.Replace(text, first, segment, 1))
+	})
+}
+
 // differences returns those that depend on the flags and the config file.
 func (v *Verdict) differences(listener *route.Listener) []difference {
 	anyRoute := func(is func(*route.Route) bool) bool { return slices.ContainsFunc(listener.Routes, is) }
@@ -53,19 +71,28 @@ func (v *Verdict) differences(listener *route.Listener) []difference {
 		secure   = !listener.Plaintext
 		image    = v.container.Image
 	)
+	var probes []string
+	for _, r := range listener.Routes {
+		if r.Access == route.Probe {
+			probes = append(probes, r.Path.String())
+		}
+	}
 	return []difference{
 		{"strict-file", set("config-file") && mentions(v.problems, inFile), "Mistakes in the config file stop the gate."},
 		{"value-only-templates", mentions(v.problems, "use only text and {{ .Value }}"), "A template may have only text and {{ .Value }}."},
 		{"strict-flags", mentions(v.problems, "--upstream"), "An upstream that cannot work stops the gate."},
 		{"allow-with-ignore", set("allow-paths") && set("ignore-paths"), "--allow-paths and --ignore-paths both apply."},
-		{"open-probes", anyRoute(func(r *route.Route) bool { return r.Access == route.Probe }),
-			"Anyone can get the status of " + strings.ReplaceAll(strings.Trim(v.flag("probe-paths"), "[]"), ",", ", ") + ". No caller gets the body. --probe-paths= turns that off."},
+		{"granted-to-all", anyRoute(reliesOnGrantsToAll),
+			"On paths that Kubernetes grants to every account, such as /api/* and /version, a caller needs a grant of its own."},
+		{"open-probes", len(probes) > 0,
+			"Anyone can get the status of " + strings.Join(probes, ", ") + ". No caller gets the body. --probe-paths= turns that off."},
 		{"static-groups", anyRoute(func(r *route.Route) bool {
 			return slices.ContainsFunc(r.Rules, func(rule authz.Rule) bool { return len(rule.Groups) > 0 })
 		}), "A static rule with groups admits only their members."},
-		{"cache-lifetimes", !v.gate.Flags.Changed("token-cache-ttl") || !v.gate.Flags.Changed("authorized-cache-ttl"),
+		{"cache-lifetimes", !set("token-cache-ttl") || !set("authorized-cache-ttl"),
 			"Answers are cached for 1 minute, not up to 5, so the API server gets more reviews."},
 		{"certificates-beside-oidc", oidc && set("client-ca-file"), "Client certificates are accepted beside ID tokens."},
+		{"oidc-reserved-names", oidc, "An ID token that would name a user or group starting with system:, kubeadm: or rbacgate: gets 401."},
 		{"no-distributed-claims", oidc, "An ID token that gives an address in place of its groups gets 401."},
 		{"ambiguous-rewrite", anyRoute(func(r *route.Route) bool { return r.Resource.Rewrites() }), "An empty value, or a list in one value, gets 400."},
 		{"rewrite-in-form", anyRoute(func(r *route.Route) bool { return r.Resource != nil && r.Resource.QueryParameter != "" }),
@@ -75,14 +102,16 @@ func (v *Verdict) differences(listener *route.Listener) []difference {
 		{"token-removed", set("ignore-paths") || set("client-ca-file"), "The upstream never gets the Authorization header."},
 		{"no-http-proxy", v.container.Sets("HTTP_PROXY") || v.container.Sets("http_proxy") || v.container.Sets("HTTPS_PROXY") || v.container.Sets("https_proxy"),
 			"The upstream is reached directly, not through the proxy in env."},
-		{"ecdsa-self-signed", secure && !set("tls-cert-file") && !set("service-name") && v.flag("rotate-server-certificates") == "false", "The self-signed certificate is ECDSA, not RSA."},
+		{"write-timeout", set("write-timeout") || set("ignore-paths"),
+			"A caller that stops reading its reply is cut off, though without --write-timeout only one that has no credential."},
+		{"ecdsa-self-signed", secure && !set("tls-cert-file") && !set("service-name") && !v.flags.Bool("rotate-server-certificates"), "The self-signed certificate is ECDSA, not RSA."},
 		{"aead-suites", secure && !set("tls-cipher-suites") && v.flag("tls-min-version") != "VersionTLS13", "TLS 1.2 clients need a suite with ECDHE and an AEAD."},
 		{"keeps-last-certificate", set("tls-cert-file"), "A new certificate that does not match its key is ignored, with a warning."},
 
 		{"openshift-prometheus", redHatImage.MatchString(image) && anyRoute(func(r *route.Route) bool { return r.Access == route.Authorized && r.Resource == nil }),
 			"This image always lets openshift-monitoring's prometheus-k8s get /metrics. rbacgate needs RBAC or a static rule for that."},
 		{"openshift-user", redHatImage.MatchString(image), "Unless the pod sets a user, the gate runs as 65532, not 65534."},
-		{"fork-verb", anyRoute(func(r *route.Route) bool { return r.Resource != nil && r.Resource.Verb != "" }),
+		{"attribute-verb", anyRoute(func(r *route.Route) bool { return r.Resource != nil && r.Resource.Verb != "" }),
 			"Callers need both resourceAttributes.verb and their method's verb. kube-rbac-proxy asks only for the method's, and Open Data Hub's fork only for the other."},
 	}
 }

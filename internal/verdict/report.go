@@ -1,22 +1,26 @@
 package verdict
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
 	"unicode"
+
+	"github.com/rbacgate/rbacgate/internal/manifest"
 )
 
 // ErrUnknown means that nothing is known to stop a gate, but the manifests do not show enough.
 var ErrUnknown = errors.New("the manifests do not show whether every container will start")
 
-// Report prints the verdicts. It returns nil only if every container will start.
-func Report(w io.Writer, verdicts []*Verdict) error {
-	var text strings.Builder
+// Report judges each gate in the set, and prints the verdicts as they come. It returns nil only if every one will start.
+func Report(w io.Writer, set *manifest.Set, compile Compile) error {
+	text := bufio.NewWriter(w)
 	var start, stop, unknown int
 	compared := false
-	for _, v := range verdicts {
+	for c := range set.Gates() {
+		v := Of(c, compile)
 		var outcome string
 		switch {
 		case len(v.problems) > 0:
@@ -26,17 +30,20 @@ func Report(w io.Writer, verdicts []*Verdict) error {
 		default:
 			outcome, start = "will start", start+1
 		}
-		fmt.Fprintf(&text, "%s: %s\n", oneLine(v.container.String()), outcome)
-		v.details(&text)
+		fmt.Fprintf(text, "%s: %s\n", oneLine(c.String()), outcome)
+		v.details(text)
 		compared = compared || v.flagListener() != nil
 	}
+	if start+stop+unknown == 0 {
+		return fmt.Errorf("found no kube-rbac-proxy or rbacgate container; objects read: %d", set.Objects)
+	}
 	if compared {
-		fmt.Fprintf(&text, "These differences from kube-rbac-proxy depend on callers and upstreams, and can touch any gate:\n  %s\n"+
+		fmt.Fprintf(text, "These differences from kube-rbac-proxy depend on callers and upstreams, and can touch any gate:\n  %s\n"+
 			"docs/migrating.md explains each difference by its name.\n\n", strings.Join(general(), ", "))
 	}
-	fmt.Fprintf(&text, "With rbacgate's image: %d will start, %d will not, %d unknown.\n", start, stop, unknown)
+	fmt.Fprintf(text, "With rbacgate's image: %d will start, %d will not, %d unknown.\n", start, stop, unknown)
 
-	switch _, err := io.WriteString(w, text.String()); {
+	switch err := text.Flush(); {
 	case err != nil:
 		return err
 	case stop > 0:
@@ -47,15 +54,19 @@ func Report(w io.Writer, verdicts []*Verdict) error {
 	return nil
 }
 
-func (v *Verdict) details(text *strings.Builder) {
+func (v *Verdict) details(text io.Writer) {
 	line := func(label, content string) { fmt.Fprintf(text, "  %s: %s\n", label, oneLine(content)) }
+	withFix := func(label, content string) {
+		content, fix, hasFix := strings.Cut(content, "\n    fix: ")
+		if line(label, content); hasFix {
+			line("  fix", fix)
+		}
+	}
 	for _, problem := range v.problems {
-		problem, fix, _ := strings.Cut(problem, "\n    fix: ")
-		line("problem", problem)
-		line("  fix", fix)
+		withFix("problem", problem)
 	}
 	for _, unknown := range v.unknowns {
-		line("unknown", unknown)
+		withFix("unknown", unknown)
 	}
 	for _, warning := range v.warnings {
 		line("warning", warning)
@@ -70,7 +81,7 @@ func (v *Verdict) details(text *strings.Builder) {
 			}
 		}
 	}
-	text.WriteString("\n")
+	fmt.Fprintln(text)
 }
 
 // oneLine keeps a manifest's text from forging a line, or steering the terminal.

@@ -9,17 +9,20 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rbacgate/rbacgate/internal/admin/pod"
 	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/config"
 	"github.com/rbacgate/rbacgate/internal/manifest"
 	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/route"
 )
 
 // Gate is what a container's arguments come to.
 type Gate struct {
 	// Unchecked is the command that they run, if its flags depend on the machine, as install's do.
 	Unchecked string
-	Flags     *cli.Flags
+	// Controller is set for the signer and the approver, which need the API server and have no Table.
+	Controller bool
 	config.Result
 }
 
@@ -30,6 +33,7 @@ type Compile func(args []string, readConfig reload.ReadFunc, problems *cli.Probl
 // Verdict is what is known about one container.
 type Verdict struct {
 	container *manifest.Container
+	flags     pod.Flags
 	gate      Gate
 	// problems stop it, and unknowns might.
 	problems, unknowns, warnings []string
@@ -44,42 +48,70 @@ func inImage(program string) bool {
 	}, program)
 }
 
-// Of judges a container.
+// Of judges a container on each family of addresses, since a manifest does not show the cluster's.
 func Of(c *manifest.Container, compile Compile) *Verdict {
-	v := &Verdict{container: c}
+	var best *Verdict
+	var first []string
+	var stopped []string // on which families, and why
+	for i, family := range manifest.Families() {
+		words, unknown, err := c.Words(family)
+		if i == 0 {
+			first = words
+		} else if slices.Equal(words, first) {
+			continue
+		}
+		v := judge(c, words, unknown, err, compile)
+		for _, problem := range v.problems {
+			stopped = append(stopped, "on "+family.Name+" clusters it will not start: "+problem)
+		}
+		if best == nil || len(best.problems) > 0 && len(v.problems) == 0 {
+			best = v
+		}
+	}
+	if len(best.problems) == 0 {
+		best.unknowns = append(best.unknowns, stopped...)
+	}
+	return best
+}
+
+func judge(c *manifest.Container, words, unknown []string, tooLong error, compile Compile) *Verdict {
+	v := &Verdict{container: c, flags: pod.ParseFlags(words)}
 	var problems cli.Problems
-	words, err := c.Words()
 	switch {
 	case c.Malformed != nil:
 		problems.Add("the pod", "", c.Malformed.Error(), "correct that field; numbers and true or false need quotes in args and env")
-	case err != nil:
-		problems.Add("env", "", err.Error(), "shorten them")
-	case len(words.Command) > 0 && !inImage(words.Command[0]):
-		problems.Add("command", words.Command[0], "rbacgate's image has no such program, and no shell", "remove command, and give the gate's flags in args")
+	case tooLong != nil:
+		problems.Add("env", "", tooLong.Error(), "shorten them")
+	case len(c.Command) > 0 && !inImage(words[0]):
+		problems.Add("command", words[0], "rbacgate's image has no such program, and no shell", "remove command, and give the gate's flags in args")
 	default:
-		args := slices.Concat(words.Command[min(1, len(words.Command)):], words.Args)
-		if v.gate = compile(args, v.readConfig, &problems); v.gate.Table != nil {
-			v.checkFiles(&problems)
+		if v.gate = compile(words[min(1, len(c.Command)):], v.readConfig, &problems); v.gate.Table != nil {
 			v.checkPod(&problems)
 		}
+		if v.gate.Table != nil || v.gate.Controller {
+			v.checkFiles(&problems)
+		}
 		v.checkHooks(&problems)
+	}
+	if c.Strange != nil {
+		problems.Warn("the pod", "", c.Strange.Error()+"; kubectl apply refuses a field that the cluster does not know")
 	}
 
 	// What is wrong with a variable's name may be right with its value.
 	hangsOnUnknown := func(text string) bool {
-		return slices.ContainsFunc(words.Unknown, func(name string) bool { return strings.Contains(text, name) })
+		return slices.ContainsFunc(unknown, func(name string) bool { return strings.Contains(text, name) })
 	}
 	v.problems = slices.DeleteFunc(problems.Errors(), hangsOnUnknown)
 	v.warnings = slices.DeleteFunc(problems.Warnings(), hangsOnUnknown)
-	for _, name := range words.Unknown {
+	for _, name := range unknown {
 		v.unknowns = append(v.unknowns, name+": the manifests do not give its value")
 	}
 	if v.gate.Unchecked != "" {
 		v.unknowns = append(v.unknowns, "rbacgate "+v.gate.Unchecked+": its flags are checked only when it runs")
 	}
 	if c.Partial() {
-		v.unknowns = append(v.unknowns, "the rest of the pod: this is a patch or a custom resource, so check the workload that comes of it")
-		if len(words.Args) == 0 && len(words.Command) == 0 {
+		v.unknowns = append(v.unknowns, "the rest of the pod: "+c.Missing())
+		if len(words) == 0 && c.Malformed == nil {
 			v.problems = nil // its flags are all elsewhere
 		}
 	}
@@ -101,7 +133,7 @@ func (v *Verdict) checkFiles(problems *cli.Problems) {
 	for _, flag := range []string{"tls-cert-file", "tls-private-key-file", "client-ca-file", "oidc-ca-file", "kubeconfig"} {
 		files = append(files, v.flag(flag))
 	}
-	for _, listener := range v.gate.Table.Listeners {
+	for _, listener := range v.listeners() {
 		if u := listener.Upstream; u != nil {
 			files = append(files, u.CAFile, u.CertFile, u.KeyFile)
 		}
@@ -123,8 +155,10 @@ func (v *Verdict) checkFiles(problems *cli.Problems) {
 	if log := v.flag("audit-log-path"); log != "" && log != "-" && !strings.HasPrefix(log, "/dev/") && !v.container.MayWrite(log) && !v.container.Partial() {
 		problems.Add("--audit-log-path", log, "no writable volume is mounted there", "mount one that the gate can write to, or give - for standard output")
 	}
-	if v.gate.NeedsAPI && v.flag("kubeconfig") == "" && v.flag("bootstrap-kubeconfig") == "" && !v.container.Mounts(manifest.TokenFile) && !v.container.Partial() {
-		problems.Add("automountServiceAccountToken", "false", "the gate has no credential for the API server", "mount the token, or give --kubeconfig")
+	needsAPI := v.gate.NeedsAPI || v.gate.Controller && !v.container.Sets("KUBECONFIG") ||
+		v.flags.Has("service-name") || v.flags.Bool("rotate-server-certificates") || v.flags.Bool("internal-ips-only")
+	if needsAPI && v.flag("kubeconfig") == "" && v.flag("bootstrap-kubeconfig") == "" && !v.container.Mounts(manifest.TokenFile) && !v.container.Partial() {
+		problems.Add("automountServiceAccountToken", "false", "it has no credential for the API server", "mount the token, or give --kubeconfig")
 	}
 }
 
@@ -144,6 +178,8 @@ func (v *Verdict) checkPod(problems *cli.Problems) {
 	for _, flag := range []string{"secure-listen-address", "insecure-listen-address"} {
 		if name := cli.Variable(v.flag(flag)); name != "" {
 			problems.Add("--"+flag, v.flag(flag), "nothing expands "+name, "write it as $(NAME), and define NAME in the container's env")
+		} else if strings.Contains(v.flag(flag), ",") {
+			problems.Add("--"+flag, v.flag(flag), "has several addresses", "give them in --node-ip, and only the port here")
 		}
 	}
 	if name := "KUBE_RBAC_PROXY_CONFIG"; v.container.Sets(name) {
@@ -151,10 +187,11 @@ func (v *Verdict) checkPod(problems *cli.Problems) {
 	}
 }
 
-// flag returns a flag's value, which is empty for an empty list.
-func (v *Verdict) flag(name string) string {
-	if value := v.gate.Flags.Value(name); value != "[]" {
-		return value
+func (v *Verdict) flag(name string) string { return v.flags.Value(name) }
+
+func (v *Verdict) listeners() []*route.Listener {
+	if v.gate.Table == nil {
+		return nil
 	}
-	return ""
+	return v.gate.Table.Listeners
 }
