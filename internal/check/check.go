@@ -80,7 +80,7 @@ func (t target) String() string {
 	case t.url == nil:
 		return fmt.Sprintf("%s (pod %s)", t.preset, t.gate)
 	default:
-		return fmt.Sprintf("%s (%s on %s, pod %s)", t.url, t.preset, t.gate.Spec.NodeName, t.gate)
+		return fmt.Sprintf("%s (%s on %s, pod %s)", t.url, t.preset, t.gate.node, t.gate)
 	}
 }
 

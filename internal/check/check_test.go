@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
@@ -37,6 +38,7 @@ func TestPodTargets(t *testing.T) {
 			want: []string{"https://10.0.0.1:2381/metrics 10.0.0.1", "https://[fd00::1]:2381/metrics fd00::1"}},
 		{name: "each preset with metrics", args: "-v=2 --rotate-certificates --preset kube-scheduler --preset=kube-apiserver-health --preset=kube-proxy:9 --node-ip 10.0.0.2",
 			want: []string{"https://10.0.0.2:10259/metrics 10.0.0.2", "https://10.0.0.2:9/metrics 10.0.0.2"}},
+		{name: "underscores", args: "--preset=etcd --node_ip=10.0.0.2 --serving_sans a.example", want: []string{"https://10.0.0.2:2381/metrics a.example"}},
 		{name: "local", args: "--preset=local:9100 --preset=local:1338/v1/metrics --node-ip=10.0.0.2",
 			want: []string{"https://10.0.0.2:9100/metrics 10.0.0.2", "https://10.0.0.2:1338/v1/metrics 10.0.0.2"}},
 		{name: "a DNS name", args: "--preset=etcd --node-ip=10.0.0.2 --serving-sans=$(NODE).example", want: []string{"https://10.0.0.2:2381/metrics cp1.example"}},
@@ -46,14 +48,14 @@ func TestPodTargets(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			args, _ := json.Marshal(strings.Fields(c.args))
-			var pod gatePod
+			var pod corev1.Pod
 			if err := json.Unmarshal(fmt.Appendf(nil, `{"spec": {"nodeName": "cp1", "hostNetwork": %t, "containers": [{"name": "rbacgate", "args": %s, "env": [
 				{"name": "IPS", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIPs"}}},
 				{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]}]}, "status": {%s}}`, !c.podNetwork, args, c.status), &pod); err != nil {
 				t.Fatal(err)
 			}
 			var got []string
-			for _, target := range pod.targets() {
+			for _, target := range targetsOf(&pod) {
 				got = append(got, fmt.Sprint(target.url, " ", target.serverName))
 			}
 			if !slices.Equal(got, c.want) {
@@ -134,9 +136,7 @@ func pendingRequest(t *testing.T, name, user string) object {
 }
 
 func onControlPlane() target {
-	pod := &gatePod{}
-	pod.Spec.NodeName = "cp"
-	return target{gate: pod, needsApprover: true}
+	return target{gate: &gatePod{node: "cp"}, needsApprover: true}
 }
 
 func TestAnotherNodeCannotPlantARequest(t *testing.T) {

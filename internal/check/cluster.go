@@ -45,16 +45,21 @@ func (c *cluster) create(ctx context.Context, path string, in, out any) error {
 	return c.client.Create(ctx, path, in, out)
 }
 
-// list reads the whole collection at path. It gives up once no item has come for the timeout.
-func list[T any](ctx context.Context, c *cluster, path string) (all []T, err error) {
+// each passes on the items of the collection at path. It gives up once none has come for the timeout.
+func each[T any](ctx context.Context, c *cluster, path string, take func(*T)) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stalled := time.AfterFunc(c.timeout, func() { cancel(context.DeadlineExceeded) })
 	defer stalled.Stop()
-	_, err = kube.List(ctx, c.client, path, func(item *T) {
+	_, err := kube.List(ctx, c.client, path, func(item *T) {
 		stalled.Reset(c.timeout)
-		all = append(all, *item)
+		take(item)
 	})
+	return err
+}
+
+func list[T any](ctx context.Context, c *cluster, path string) (all []T, err error) {
+	err = each(ctx, c, path, func(item *T) { all = append(all, *item) })
 	return all, err
 }
 
@@ -89,7 +94,7 @@ func (c *cluster) find(ctx context.Context, path string) error {
 // nodeOf returns the name of the node that serves t, or "" if that is unknown.
 func (c *cluster) nodeOf(ctx context.Context, t target) string {
 	if t.gate != nil {
-		return t.gate.Spec.NodeName
+		return t.gate.node
 	}
 	nodes, _ := c.nodes.get(ctx, c, kube.NodesPath)
 	for _, n := range nodes {

@@ -3,7 +3,6 @@ package check
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,10 +11,10 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/rbacgate/rbacgate/internal/install"
-	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/admin/pod"
 	"github.com/rbacgate/rbacgate/internal/preset"
 )
 
@@ -29,91 +28,42 @@ func componentLabels() []string { return []string{"component", "k8s-app"} }
 
 // componentPod is a pod of one of Kubernetes' components.
 type componentPod struct {
-	Metadata kube.ObjectMeta
-	Spec     struct {
-		Containers []componentContainer
-		Volumes    []struct {
-			Name      string
-			ConfigMap struct{ Name string }
-		}
-	}
-	whole map[string]any
-	main  componentContainer
+	pod.Component
+	whole *corev1.Pod
 }
 
-type componentContainer struct {
-	container
-	VolumeMounts []struct{ Name, MountPath string }
-}
-
-// decodeComponent reports false for a pod with no container of the component's name.
-func decodeComponent(raw json.RawMessage, label string) (p componentPod, ok bool) {
-	if errors.Join(json.Unmarshal(raw, &p), json.Unmarshal(raw, &p.whole)) != nil {
-		return p, false
-	}
-	p.main, ok = p.container(p.Metadata.Labels[label])
-	return p, ok
-}
-
-func (p componentPod) container(name string) (componentContainer, bool) {
-	for _, c := range p.Spec.Containers {
-		if c.Name == name {
-			return c, true
-		}
-	}
-	return componentContainer{}, false
-}
-
-// flags returns each value that the component is given for a flag, also through `sh -c`.
-func (p componentPod) flags(name string) (values []string) {
-	words := strings.Fields(strings.Join(slices.Concat(p.main.Command, p.main.Args), " "))
-	for i, word := range words {
-		if value, ok := strings.CutPrefix(word, "--"+name+"="); ok {
-			values = append(values, value)
-		} else if word == "--"+name && i+1 < len(words) {
-			values = append(values, words[i+1])
-		}
-	}
-	return values
-}
-
-// flag returns the value that counts, which is the last.
-func (p componentPod) flag(name string) string {
-	values := append([]string{""}, p.flags(name)...)
-	return values[len(values)-1]
-}
-
-func (p componentPod) listFlag(name string) []string {
-	return strings.Split(strings.Join(p.flags(name), ","), ",")
+// componentIn reports false for a pod with no container of the component's name.
+func componentIn(p *corev1.Pod, label string) (componentPod, bool) {
+	c, ok := pod.ComponentOf(p, p.Labels[label])
+	return componentPod{c, p}, ok
 }
 
 // signs reports whether a controller manager signs for both of the signers that gates ask.
 func (p componentPod) signs() bool {
-	hasKeys := p.flag("cluster-signing-key-file") != "" ||
-		p.flag("cluster-signing-kubelet-serving-key-file") != "" && p.flag("cluster-signing-kube-apiserver-client-key-file") != ""
+	hasKeys := p.Flags.Value("cluster-signing-key-file") != "" ||
+		p.Flags.Value("cluster-signing-kubelet-serving-key-file") != "" && p.Flags.Value("cluster-signing-kube-apiserver-client-key-file") != ""
 	// The first entry that names the controller decides, and otherwise a star.
-	controllers := p.listFlag("controllers")
+	controllers := p.Flags.List("controllers")
 	for _, entry := range controllers {
 		if name, off := strings.CutPrefix(entry, "-"); name == "csrsigning" || name == "certificatesigningrequest-signing-controller" {
 			return hasKeys && !off
 		}
 	}
-	return hasKeys && (len(p.flags("controllers")) == 0 || slices.Contains(controllers, "*"))
+	return hasKeys && (!p.Flags.Has("controllers") || slices.Contains(controllers, "*"))
 }
 
 func (s *survey) checkComponents(ctx context.Context) error {
 	s.pods = map[string][]componentPod{}
 	seen := map[string]bool{}
 	for _, label := range componentLabels() {
-		found, err := list[json.RawMessage](ctx, s.cluster, withLabels(systemPods, label+" in (kube-apiserver,kube-scheduler,kube-controller-manager,etcd)"))
+		err := each(ctx, s.cluster, withLabels(systemPods, label+" in (kube-apiserver,kube-scheduler,kube-controller-manager,etcd)"), func(found *corev1.Pod) {
+			if p, ok := componentIn(found, label); ok && !seen[found.Name] {
+				seen[found.Name] = true
+				s.pods[p.Name] = append(s.pods[p.Name], p)
+			}
+		})
 		if err != nil {
 			return fmt.Errorf("listing the control plane's pods: %w", err)
-		}
-		for _, raw := range found {
-			if p, ok := decodeComponent(raw, label); ok && !seen[p.Metadata.Name] {
-				seen[p.Metadata.Name] = true
-				s.pods[p.main.Name] = append(s.pods[p.main.Name], p)
-			}
 		}
 	}
 	served := false
@@ -134,20 +84,22 @@ func (s *survey) checkComponent(name string) bool {
 	}
 	ports, sidecars := map[uint16]bool{}, 0
 	for _, p := range s.pods[name] {
-		listen, fix, err := install.Obstacle(name, p.whole)
+		listen, fix, err := p.Front()
 		if listen.IsValid() {
 			ports[listen.Port()] = true
 		}
-		switch _, hasSidecar := p.container(containerName); {
+		switch hasSidecar := pod.Named(&p.whole.Spec, pod.GateName) != nil; {
+		case errors.Is(err, pod.ErrNotShown):
+			s.unknownAddress(name, p.whole.Name, err)
 		case err != nil && listen.Addr().IsUnspecified():
-			s.note(name, p.Metadata.Name, statusFail, err.Error()+"; its port is open on every address of the node", fix)
+			s.note(name, p.whole.Name, statusFail, err.Error()+"; its port is open on every address of the node", fix)
 		case err != nil:
-			s.note(name, p.Metadata.Name, statusFail, err.Error(), fix)
+			s.note(name, p.whole.Name, statusFail, err.Error(), fix)
 		case hasSidecar:
 			sidecars++
-			s.note(name, p.Metadata.Name, statusOK, "it has a gate as its sidecar")
+			s.note(name, p.whole.Name, statusOK, "it has a gate as its sidecar")
 		default:
-			s.note(name, p.Metadata.Name, statusOK, "it listens on "+listen.String())
+			s.note(name, p.whole.Name, statusOK, "it listens on "+listen.String())
 		}
 	}
 	if sidecars == len(s.pods[name]) {
@@ -165,8 +117,8 @@ func (s *survey) checkComponent(name string) bool {
 // etcdIsLocal reports whether an API server finds etcd on its own node, as a service of the host.
 func (s *survey) etcdIsLocal() bool {
 	return slices.ContainsFunc(s.pods["kube-apiserver"], func(p componentPod) bool {
-		servers := p.flag("etcd-servers")
-		return slices.ContainsFunc([]string{"//127.0.0.1:", "//localhost:", "//[::1]:", "//" + p.flag("advertise-address") + ":"},
+		servers := p.Flags.Value("etcd-servers")
+		return slices.ContainsFunc([]string{"//127.0.0.1:", "//localhost:", "//[::1]:", "//" + p.Flags.Value("advertise-address") + ":"},
 			func(local string) bool { return strings.Contains(servers, local) })
 	})
 }
@@ -191,15 +143,20 @@ func (s *survey) noPods(name string, absent bool) bool {
 	return true
 }
 
+func (s *survey) unknownAddress(name, title string, why error) {
+	usual, _ := preset.Named(name)
+	s.note(name, title, statusUnknown, why.Error(), "on a node, see that it listens on 127.0.0.1 alone", whoListens(fmt.Sprint(usual.Port)))
+}
+
 // checkKubeProxy goes by one pod of what may be thousands, and reports whether the DaemonSets should serve it.
 func (s *survey) checkKubeProxy(ctx context.Context) (bool, error) {
 	for _, label := range componentLabels() {
-		var page struct{ Items []json.RawMessage }
+		var page corev1.PodList
 		if err := s.cluster.get(ctx, withLabels(systemPods, label+"="+kubeProxy)+"&limit=1", &page); err != nil {
 			return false, fmt.Errorf("listing kube-proxy's pods: %w", err)
 		}
 		if len(page.Items) > 0 {
-			p, _ := decodeComponent(page.Items[0], label)
+			p, _ := componentIn(&page.Items[0], label)
 			s.judgeKubeProxy(ctx, p)
 			return true, nil
 		}
@@ -218,13 +175,12 @@ func (s *survey) judgeKubeProxy(ctx context.Context, p componentPod) {
 	}
 	switch err = cmp.Or(err, errParse); {
 	case err != nil:
-		s.note(kubeProxy, p.Metadata.Name, statusUnknown, "there is no telling where it listens: "+err.Error(),
-			"on a node, see that it listens on 127.0.0.1 alone", whoListens(fmt.Sprint(usual.Port)))
+		s.unknownAddress(kubeProxy, p.whole.Name, fmt.Errorf("%w: %w", pod.ErrNotShown, err))
 		return
 	case listen.Addr().IsLoopback():
-		s.note(kubeProxy, p.Metadata.Name, statusOK, "it listens on "+listen.String())
+		s.note(kubeProxy, p.whole.Name, statusOK, "it listens on "+listen.String())
 	default:
-		s.note(kubeProxy, p.Metadata.Name, statusFail,
+		s.note(kubeProxy, p.whole.Name, statusFail,
 			fmt.Sprintf("kube-proxy listens on %s, open to anyone who reaches the node, and the gate needs it on loopback", listen),
 			fmt.Sprintf("%s127.0.0.1:%d, and restart its pods", fix, listen.Port()))
 	}
@@ -233,29 +189,27 @@ func (s *survey) judgeKubeProxy(ctx context.Context, p componentPod) {
 
 // metricsBindAddress returns kube-proxy's, and the start of the advice to set it. A config file overrides the flag.
 func (s *survey) metricsBindAddress(ctx context.Context, p componentPod) (address, setting string, err error) {
-	file := p.flag("config")
-	if p.main.Name == "" {
+	file := p.Flags.Value("config")
+	if p.Container == nil {
 		return "", "", errors.New("it has no container named " + kubeProxy)
 	}
 	if file == "" {
-		return p.flag("metrics-bind-address"), "set --metrics-bind-address=", nil
+		return p.Flags.Value("metrics-bind-address"), "set --metrics-bind-address=", nil
 	}
-	for _, mount := range p.main.VolumeMounts {
-		for _, volume := range p.Spec.Volumes {
-			name := volume.ConfigMap.Name
-			if volume.Name != mount.Name || path.Clean(mount.MountPath) != path.Dir(file) || !isObjectName(name) {
-				continue
-			}
-			var configMap struct{ Data map[string]string }
-			if err := s.cluster.get(ctx, "/api/v1/namespaces/kube-system/configmaps/"+name, &configMap); err != nil {
-				return "", "", err
-			}
-			if text, ok := configMap.Data[path.Base(file)]; ok {
-				var config struct{ MetricsBindAddress string }
-				err := yaml.Unmarshal([]byte(text), &config)
-				return config.MetricsBindAddress, "in the ConfigMap kube-system/" + name + ", set metricsBindAddress: ", err
-			}
-		}
+	at, _ := pod.Locate(&p.whole.Spec, p.Container, file)
+	if at.Volume == nil || at.Volume.ConfigMap == nil || !isObjectName(at.Volume.ConfigMap.Name) {
+		return "", "", errors.New(file + " is in no ConfigMap")
 	}
-	return "", "", errors.New(file + " is in no ConfigMap")
+	name := at.Volume.ConfigMap.Name
+	var configMap corev1.ConfigMap
+	if err := s.cluster.get(ctx, "/api/v1/namespaces/kube-system/configmaps/"+name, &configMap); err != nil {
+		return "", "", err
+	}
+	text, ok := configMap.Data[path.Join(at.Mount.SubPath, at.Below)]
+	if !ok {
+		return "", "", errors.New(file + " is no key of the ConfigMap " + name)
+	}
+	var config struct{ MetricsBindAddress string }
+	err = yaml.Unmarshal([]byte(text), &config)
+	return config.MetricsBindAddress, "in the ConfigMap kube-system/" + name + ", set metricsBindAddress: ", err
 }

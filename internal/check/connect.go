@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rbacgate/rbacgate/internal/admin/pod"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/internal/shell"
 )
@@ -100,7 +101,7 @@ func (c *Checker) unreachable(ctx context.Context, t target, err error) *failure
 	}
 	var lookup *net.DNSError
 	switch {
-	case t.gate != nil && t.gate.notRunning() != "":
+	case t.gate != nil && t.gate.notRunning != "":
 		return c.gateNotRunning(t, err.Error())
 	case errors.As(err, &lookup) && t.service.name != "":
 		again := c.given
@@ -119,7 +120,7 @@ func (c *Checker) unreachable(ctx context.Context, t target, err error) *failure
 		return &failure{reach,
 			fmt.Sprintf("connection refused: the gate runs, but holds this port only while %s listens on loopback", t.preset),
 			"start " + t.preset + " on this node, or turn its preset off if the cluster has none",
-			[]string{c.kubectl("get", "pods", "--namespace=kube-system", "--field-selector=spec.nodeName="+t.gate.Spec.NodeName), c.logs(t)}}
+			[]string{c.kubectl("get", "pods", "--namespace=kube-system", "--field-selector=spec.nodeName="+t.gate.node), c.logs(t)}}
 	default:
 		return &failure{reach, "connection refused: nothing listens on " + t.url.Host,
 			"start the gate and its upstream, or correct the address; this lists the cluster's gates",
@@ -128,9 +129,9 @@ func (c *Checker) unreachable(ctx context.Context, t target, err error) *failure
 }
 
 func (c *Checker) gateNotRunning(t target, symptom string) *failure {
-	f := &failure{reach, symptom + "; the gate is not running: " + t.gate.notRunning(), "see why the container does not run",
-		[]string{c.kubectl("describe", "pod", t.gate.Metadata.Name, "--namespace="+t.gate.Metadata.Namespace)}}
-	if t.gate.status().RestartCount > 0 {
+	f := &failure{reach, symptom + "; the gate is not running: " + t.gate.notRunning, "see why the container does not run",
+		[]string{c.kubectl("describe", "pod", t.gate.name, "--namespace="+t.gate.namespace)}}
+	if t.gate.restarted {
 		f.commands = append(f.commands, c.logs(t, "--previous"))
 	}
 	return f
@@ -138,11 +139,11 @@ func (c *Checker) gateNotRunning(t target, symptom string) *failure {
 
 // logs is the command that shows the gate's log, with placeholders if its pod is unknown.
 func (c *Checker) logs(t target, flags ...string) string {
-	pod, namespace, container := "POD", "NAMESPACE", "CONTAINER"
+	name, namespace, container := "POD", "NAMESPACE", "CONTAINER"
 	if t.gate != nil {
-		pod, namespace, container = t.gate.Metadata.Name, t.gate.Metadata.Namespace, containerName
+		name, namespace, container = t.gate.name, t.gate.namespace, pod.GateName
 	}
-	return c.kubectl(append([]string{"logs", pod, "--namespace=" + namespace, "--container=" + container, "--tail=20"}, flags...)...)
+	return c.kubectl(append([]string{"logs", name, "--namespace=" + namespace, "--container=" + container, "--tail=20"}, flags...)...)
 }
 
 func (c *Checker) hangs(t target) *failure {

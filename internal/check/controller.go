@@ -79,7 +79,7 @@ func (c *Checker) down(k *controller) *failure {
 	case k.err != nil:
 		return nil
 	case k.deployment == nil && k.name == names.Signer:
-		return &failure{cause: "no signer is installed", advice: "install it; with our DaemonSets, apply deploy/own-ca.yaml instead, and with Helm set certificates.authority=own",
+		return &failure{cause: "no signer is installed", advice: "install it; the chart and deploy/own-ca.yaml have it beside the DaemonSets, and this has it alone",
 			commands: []string{c.kubectl("apply", "--filename=deploy/signer.yaml")}}
 	case k.deployment == nil:
 		return &failure{cause: "no approver is installed", advice: "install it (docs/install.md), or read each request and, if it is right, pass it to `kubectl certificate approve`",
@@ -133,8 +133,11 @@ func (c *Checker) suggestSetting(k *controller, event kube.Event, f *failure) {
 	patch := `[{"op":"add","path":"/spec/template/spec/containers/0/args/-","value":"` + flag + "=" + placeholder + `"}]`
 	f.commands = []string{c.on(k, "patch", "--type=json", "--patch="+patch)}
 	if release := k.deployment.Metadata.Annotations["meta.helm.sh/release-name"]; len(validation.IsDNS1123Subdomain(release)) == 0 {
-		f.commands = []string{c.clusterCommand("helm", []string{"upgrade", "--namespace=" + k.namespace,
-			"--reset-then-reuse-values", "--set=" + k.role + "." + key + "={" + placeholder + "}", release, "deploy/chart"})}
+		args := []string{"upgrade", "--namespace=" + k.namespace, "--reset-then-reuse-values", "--set=" + k.role + "." + key + "={" + placeholder + "}"}
+		if k.name == names.Approver { // the chart's default is the signer
+			args = append(args, "--set=certificates.authority=cluster")
+		}
+		f.commands = []string{c.clusterCommand("helm", append(args, release, "deploy/chart"))}
 	}
 }
 

@@ -39,7 +39,7 @@ func planted(r *kube.CSR, t target, node string) bool {
 	podNodes, account := r.Spec.Extra[kube.ExtraNodeName], kube.AccountOfUser(r.Spec.Username)
 	return !isObjectName(r.Metadata.Name) || strings.HasPrefix(r.Spec.Username, "system:node:") ||
 		(isGate && maker != node) || (len(podNodes) > 0 && podNodes[0] != node) ||
-		(t.gate != nil && account.Name != "" && account != t.gate.account())
+		(t.gate != nil && account.Name != "" && account != t.gate.account)
 }
 
 // newestStuck returns the latest request for one of the common names that has

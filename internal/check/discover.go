@@ -3,93 +3,53 @@ package check
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
-	"strings"
 
-	"github.com/spf13/pflag"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1 "k8s.io/api/core/v1"
 
+	"github.com/rbacgate/rbacgate/internal/admin/pod"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/internal/preset"
 )
 
-// containerName is what the chart and `install` call the gate's container.
-const containerName = "rbacgate"
-
-// gatePod is a pod that may have a gate among its containers.
+// gatePod is what is kept of a pod that has a gate. Anyone with a namespace can
+// make pods that are listed here, of over a megabyte each.
 type gatePod struct {
-	Metadata metav1.ObjectMeta `json:"metadata"`
-	Spec     struct {
-		NodeName       string      `json:"nodeName"`
-		HostNetwork    bool        `json:"hostNetwork"`
-		Account        string      `json:"serviceAccountName"`
-		Containers     []container `json:"containers"`
-		InitContainers []container `json:"initContainers"`
-	} `json:"spec"`
-	Status struct {
-		Phase   string `json:"phase"`
-		HostIP  string `json:"hostIP"`
-		HostIPs []struct {
-			IP string `json:"ip"`
-		} `json:"hostIPs"`
-		ContainerStatuses []containerStatus `json:"containerStatuses"`
-	} `json:"status"`
+	namespace, name, uid, node string
+	account                    kube.Account
+	// notRunning says why the gate's container does not run, or "" if it does.
+	notRunning string
+	restarted  bool
 }
 
-type container struct {
-	Name    string   `json:"name"`
-	Command []string `json:"command"`
-	Args    []string `json:"args"`
-	Env     []struct {
-		Name      string `json:"name"`
-		Value     string `json:"value"`
-		ValueFrom struct {
-			FieldRef struct {
-				FieldPath string `json:"fieldPath"`
-			} `json:"fieldRef"`
-		} `json:"valueFrom"`
-	} `json:"env"`
-}
-
-type containerStatus struct {
-	Name         string `json:"name"`
-	RestartCount int    `json:"restartCount"`
-	// State has one key: running, waiting or terminated.
-	State map[string]struct {
-		Reason string `json:"reason"`
-	} `json:"state"`
-}
-
-func (p *gatePod) String() string { return p.Metadata.Namespace + "/" + p.Metadata.Name }
-
-func (p *gatePod) account() kube.Account {
-	return kube.Account{Namespace: p.Metadata.Namespace, Name: p.Spec.Account}
-}
-
-func (p *gatePod) status() containerStatus {
+func gatePodOf(p *corev1.Pod) *gatePod {
+	gate := &gatePod{
+		namespace: p.Namespace, name: p.Name, uid: string(p.UID), node: p.Spec.NodeName,
+		account:    kube.Account{Namespace: p.Namespace, Name: p.Spec.ServiceAccountName},
+		notRunning: "the pod is " + string(p.Status.Phase),
+	}
 	for _, status := range p.Status.ContainerStatuses {
-		if status.Name == containerName {
-			return status
+		if status.Name != pod.GateName {
+			continue
+		}
+		switch gate.restarted = status.RestartCount > 0; {
+		case status.State.Running != nil:
+			gate.notRunning = ""
+		case status.State.Waiting != nil:
+			gate.notRunning = cmp.Or(status.State.Waiting.Reason, gate.notRunning)
+		case status.State.Terminated != nil:
+			gate.notRunning = cmp.Or(status.State.Terminated.Reason, gate.notRunning)
 		}
 	}
-	return containerStatus{}
+	return gate
 }
 
-// notRunning says why the gate's container does not run, or "" if it does.
-func (p *gatePod) notRunning() string {
-	state := p.status().State
-	if _, ok := state["running"]; ok {
-		return ""
-	}
-	return cmp.Or(state["waiting"].Reason, state["terminated"].Reason, "the pod is "+p.Status.Phase)
-}
+func (p *gatePod) String() string { return p.namespace + "/" + p.name }
 
 // targets finds the gates of our DaemonSets, in any namespace, and those in static pods.
 func (c *cluster) targets(ctx context.Context) ([]target, error) {
@@ -98,16 +58,12 @@ func (c *cluster) targets(ctx context.Context) ([]target, error) {
 		withLabels("/api/v1/namespaces/kube-system/pods", "tier=control-plane"),
 		withLabels("/api/v1/pods", "app.kubernetes.io/name=rbacgate,app.kubernetes.io/component=gate"),
 	} {
-		pods, err := list[gatePod](ctx, c, path)
-		if err != nil {
+		if err := each(ctx, c, path, func(p *corev1.Pod) { found = append(found, targetsOf(p)...) }); err != nil {
 			return nil, err
-		}
-		for i := range pods {
-			found = append(found, pods[i].targets()...)
 		}
 	}
 	found = c.dropExternal(ctx, found)
-	slices.SortStableFunc(found, func(a, b target) int { return cmp.Compare(a.gate.Spec.NodeName, b.gate.Spec.NodeName) })
+	slices.SortStableFunc(found, func(a, b target) int { return cmp.Compare(a.gate.node, b.gate.node) })
 	return found, nil
 }
 
@@ -137,7 +93,7 @@ func (c *cluster) dropExternal(ctx context.Context, targets []target) []target {
 			return false
 		}
 		ip, _ := netip.ParseAddr(t.url.Hostname())
-		return external[address{t.gate.Spec.NodeName, ip}]
+		return external[address{t.gate.node, ip}]
 	}
 	for _, t := range targets {
 		serves[t.gate] = serves[t.gate] || !isExternal(t)
@@ -150,27 +106,27 @@ func (c *cluster) dropExternal(ctx context.Context, targets []target) []target {
 	return slices.DeleteFunc(targets, isExternal)
 }
 
-// targets returns the metrics of each preset of the pod's gate, on each of its IPs.
-func (p *gatePod) targets() []target {
-	i := slices.IndexFunc(p.Spec.Containers, func(c container) bool { return c.Name == containerName })
+// targetsOf returns the metrics of each preset of the pod's gate, on each of its IPs.
+func targetsOf(p *corev1.Pod) []target {
 	// Anyone who may create a pod may give it our labels; few may give it the host's network.
-	if i < 0 || !p.Spec.HostNetwork || p.Metadata.DeletionTimestamp != nil {
+	if !p.Spec.HostNetwork || p.DeletionTimestamp != nil {
 		return nil
 	}
-	flags := p.flagsOf(p.Spec.Containers[i])
+	flags := pod.RunningFlags(p, pod.Named(&p.Spec, pod.GateName))
 	var dnsName string
-	if !slices.ContainsFunc(flags.sans, isIP) && len(flags.sans) > 0 {
-		dnsName = flags.sans[0]
+	if sans := flags.List("serving-sans"); len(sans) > 0 && !slices.ContainsFunc(sans, isIP) {
+		dnsName = sans[0]
 	}
-	hosts := slices.DeleteFunc(flags.ips, func(ip string) bool { return !isIP(ip) })
-	base := target{gate: p, own: flags.rotateServing && flags.signer == names.OwnSigner, identity: accountIdentity(p.account())}
-	base.internalOnly = flags.internalOnly
-	base.needsApprover = flags.rotateClient || flags.rotateServing && !base.own
-	if flags.rotateClient || flags.kubeconfig != "" {
+	hosts := slices.DeleteFunc(flags.List("node-ip"), func(ip string) bool { return !isIP(ip) })
+	rotateServing, rotateClient := flags.Bool("rotate-server-certificates"), flags.Bool("rotate-certificates")
+	base := target{gate: gatePodOf(p), own: rotateServing && flags.Value("serving-signer-name") == names.OwnSigner}
+	base.internalOnly, base.identity = flags.Bool("internal-ips-only"), accountIdentity(base.gate.account)
+	base.needsApprover = rotateClient || rotateServing && !base.own
+	if rotateClient || flags.Value("kubeconfig") != "" {
 		base.identity = nodeIdentity(p.Spec.NodeName)
 	}
 	var targets []target
-	for _, text := range flags.presets {
+	for _, text := range flags.List("preset") {
 		served, err := preset.Parse(text)
 		if err != nil || len(served.Metrics) == 0 {
 			continue
@@ -188,57 +144,7 @@ func (p *gatePod) targets() []target {
 	return targets
 }
 
-// gateFlags are those that say what a gate serves, and with which certificates.
-type gateFlags struct {
-	presets, ips, sans          []string
-	service, signer, kubeconfig string
-	rotateServing, rotateClient bool
-	internalOnly                bool
-}
-
-func (p *gatePod) flagsOf(c container) (f gateFlags) {
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags.SetOutput(io.Discard)
-	flags.ParseErrorsAllowlist.UnknownFlags = true
-	flags.StringSliceVar(&f.presets, "preset", nil, "")
-	flags.StringSliceVar(&f.ips, "node-ip", nil, "")
-	flags.StringSliceVar(&f.sans, "serving-sans", nil, "")
-	flags.StringVar(&f.service, "service-name", "", "")
-	flags.StringVar(&f.signer, "serving-signer-name", "", "")
-	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "")
-	flags.BoolVar(&f.rotateServing, "rotate-server-certificates", false, "")
-	flags.BoolVar(&f.rotateClient, "rotate-certificates", false, "")
-	flags.BoolVar(&f.internalOnly, "internal-ips-only", false, "")
-	// A gate with bad flags does not start, and is reported as that.
-	_ = flags.Parse(p.expand(c))
-	return f
-}
-
 func isIP(text string) bool {
 	_, err := netip.ParseAddr(text)
 	return err == nil
-}
-
-// expand returns the container's command and arguments with $(NAME) filled in, as the kubelet does.
-func (p *gatePod) expand(c container) []string {
-	var hostIPs []string
-	for _, ip := range p.Status.HostIPs {
-		hostIPs = append(hostIPs, ip.IP)
-	}
-	// On the host's network, a pod's IPs are the node's.
-	fields := map[string]string{
-		"spec.nodeName": p.Spec.NodeName,
-		"status.hostIP": p.Status.HostIP, "status.hostIPs": strings.Join(hostIPs, ","),
-		"status.podIP": p.Status.HostIP, "status.podIPs": strings.Join(hostIPs, ","),
-	}
-	var pairs []string
-	for _, env := range c.Env {
-		pairs = append(pairs, fmt.Sprintf("$(%s)", env.Name), cmp.Or(env.Value, fields[env.ValueFrom.FieldRef.FieldPath]))
-	}
-	replacer := strings.NewReplacer(pairs...)
-	args := slices.Concat(c.Command, c.Args)
-	for i, arg := range args {
-		args[i] = replacer.Replace(arg)
-	}
-	return args
 }

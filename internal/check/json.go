@@ -70,7 +70,7 @@ func (r report) json() targetJSON {
 		t.URL = r.target.url.String()
 	}
 	if gate := r.target.gate; gate != nil {
-		t.Node, t.Pod = gate.Spec.NodeName, gate.String()
+		t.Node, t.Pod = gate.node, gate.String()
 	}
 	for s := range steps {
 		verdict, detail := r.at(s)

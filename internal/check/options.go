@@ -77,7 +77,7 @@ func (o *Options) Checker(ctx context.Context, problems *cli.Problems) (*Checker
 	if o.CAFile != "" {
 		roots, err := reload.ReadBundle(o.CAFile, reload.ReadFile)
 		if err != nil {
-			problems.Add("--ca-file", o.CAFile, err.Error(), "name a PEM file, such as /etc/kubernetes/pki/ca.crt")
+			problems.Add("--ca-file", o.CAFile, err.Error(), "name a PEM file, or leave this out to have the signer's CA found in the cluster")
 		} else if roots.Warning != nil {
 			problems.Warn("--ca-file", o.CAFile, roots.Warning.Error())
 		}

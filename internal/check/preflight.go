@@ -194,17 +194,17 @@ func (s *survey) checkAuthority(ctx context.Context) error {
 		return fmt.Errorf("looking for an installed approver: %w", approver.err)
 	}
 	installed := approver.deployment != nil && s.cluster.controllerFor(ctx, true).deployment == nil
-	s.note("authority-own", "authority own", statusOK, "it needs no signer of the cluster's")
+	s.note("authority-own", "authority own", statusOK, "the default, which needs no signer of the cluster's")
 	s.set("certificates.authority", "own")
 
 	const id, title = "authority-cluster", "authority cluster"
 	managers := s.pods["kube-controller-manager"]
 	switch i := slices.IndexFunc(managers, func(p componentPod) bool { return !p.signs() }); {
 	case i >= 0:
-		s.note(id, title, statusWarn, managers[i].Metadata.Name+" does not sign certificates, as with an external CA", "take the authority own")
+		s.note(id, title, statusWarn, managers[i].whole.Name+" does not sign certificates, as with an external CA", "keep the default authority, own")
 		return nil
 	case len(managers) == 0:
-		s.note(id, title, statusUnknown, "with no controller manager's pod to read, there is no telling whether it signs certificates", "take the authority own")
+		s.note(id, title, statusUnknown, "with no controller manager's pod to read, there is no telling whether it signs certificates", "keep the default authority, own")
 	case s.workers > 0:
 		s.note(id, title, statusOK, "the controller manager signs certificates; workers need your nodes' networks in approver.allowedCIDRs")
 	default:
@@ -232,7 +232,7 @@ func (s *survey) checkPodSecurity(ctx context.Context) error {
 	fix = append(fix, s.kubectl("label", "namespace", name, "--overwrite", enforceLabel+"=privileged"))
 
 	servers := s.pods["kube-apiserver"]
-	configured := slices.ContainsFunc(servers, func(p componentPod) bool { return p.flag("admission-control-config-file") != "" })
+	configured := slices.ContainsFunc(servers, func(p componentPod) bool { return p.Flags.Value("admission-control-config-file") != "" })
 	switch level := namespace.Metadata.Labels[enforceLabel]; {
 	case level == "privileged":
 		s.note(id, title, statusOK, "the namespace "+name+" admits pods on the host's network")
@@ -251,8 +251,8 @@ func (s *survey) checkNodeRestriction() {
 	const risk = "a kubelet can label its Node as the control plane's and edit other Nodes, and so get certificates for their addresses"
 	var lacking []string
 	for _, p := range s.pods["kube-apiserver"] {
-		if !slices.Contains(p.listFlag("enable-admission-plugins"), plugin) {
-			lacking = append(lacking, p.Metadata.Name)
+		if !slices.Contains(p.Flags.List("enable-admission-plugins"), plugin) {
+			lacking = append(lacking, p.whole.Name)
 		}
 	}
 	switch {

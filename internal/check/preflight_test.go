@@ -1,11 +1,12 @@
 package check
 
 import (
-	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/rbacgate/rbacgate/internal/admin/pod"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
@@ -56,9 +57,22 @@ func TestWhetherTheControllerManagerSigns(t *testing.T) {
 		"--cluster-signing-kubelet-serving-key-file=a":                                                    false,
 		"--cluster-signing-kubelet-serving-key-file=a --cluster-signing-kube-apiserver-client-key-file=b": true,
 	} {
-		raw, _ := json.Marshal(object{"metadata": object{"labels": object{"component": "c"}}, "spec": object{"containers": []object{{"name": "c", "args": strings.Fields(flags)}}}})
-		if p, ok := decodeComponent(raw, "component"); !ok || p.signs() != want {
+		if p := (componentPod{Component: pod.Component{Flags: pod.ParseFlags(strings.Fields(flags))}}); p.signs() != want {
 			t.Errorf("%s: want %t", flags, want)
 		}
+	}
+}
+
+// RKE2 gives etcd nothing but a file on the node.
+func TestPreflightCannotTellWhereEtcdWithAConfigFileListens(t *testing.T) {
+	etcd := object{"metadata": object{"name": "etcd-one", "labels": object{"component": "etcd"}}, "spec": object{"containers": []object{
+		{"name": "etcd", "command": []string{"etcd"}, "args": []string{"--config-file=/var/lib/rancher/rke2/server/db/etcd/config"}},
+	}}}
+	c := checkerFor(t, map[string]any{"/pods": object{"items": []object{etcd}}})
+	s := &survey{Checker: c, values: object{}, controlPlaneNodes: 1}
+	testkit.Check(t, s.checkComponents(t.Context()))
+	i := slices.IndexFunc(s.findings, func(f finding) bool { return f.id == "etcd" })
+	if f := s.findings[i]; f.status != statusUnknown || strings.Contains(f.String(), "kubeadm") || s.values["presets"] != nil {
+		t.Errorf("got %s with the values %v", f, s.values)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rbacgate/rbacgate/authz"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/internal/preset"
@@ -89,16 +90,16 @@ func (c *Checker) unauthorized(ctx context.Context, t target, answer reply) *fai
 		subject = accountIdentity(account).subject
 	}
 	path, namespace := answer.permission.Get("path"), answer.permission.Get("namespace")
-	if len(answer.permission) == 0 && t.gate != nil { // an older gate, whose presets go by the path
-		path = strings.Replace(t.url.Path, preset.GatePath, "/metrics", 1)
-	}
 
 	f := &failure{authorization, answer.String(), "grant it; a gate remembers a denial for --unauthorized-cache-ttl (10s)", nil}
-	bindCluster := c.kubectl("create", "clusterrolebinding", "BINDING", "--clusterrole=ROLE", subject)
 	// A gate could name any permission here, so only those of the URL are offered ready to run.
 	switch {
 	case (path == t.url.Path || path == "/metrics") && !strings.ContainsAny(path, "*,"):
 		f.commands = c.grant(ctx, path, user, subject)
+		if authz.GrantedToAll(path) {
+			f.advice = "kubectl auth can-i says yes, but only because Kubernetes lets every account get this path of its own API, " +
+				"and a gate does not count that; " + f.advice
+		}
 	case answer.permission.Get("group") == componentGroup && answer.permission.Get("resource") == "components" && namespace == "":
 		name := t.component(answer.permission.Get("name"))
 		f.advice = "grant the metrics of " + name + " alone; a gate remembers a denial for --unauthorized-cache-ttl (10s)"
@@ -106,11 +107,9 @@ func (c *Checker) unauthorized(ctx context.Context, t target, answer reply) *fai
 	case isLabel(namespace):
 		f.advice = "in the namespace " + namespace + " alone, bind a role that has the permission named above"
 		f.commands = []string{c.kubectl("create", "rolebinding", "BINDING", "--namespace="+namespace, "--role=ROLE", subject)}
-	case len(answer.permission) > 0:
-		f.advice, f.commands = "bind a role that has the permission named above", []string{bindCluster}
 	default:
-		f.advice = "bind a role that has the permission named above; if that names a namespace, make it a RoleBinding there, since this one opens every namespace"
-		f.commands = []string{bindCluster}
+		f.advice = "bind a role that has the permission named above"
+		f.commands = []string{c.kubectl("create", "clusterrolebinding", "BINDING", "--clusterrole=ROLE", subject)}
 	}
 	return f
 }

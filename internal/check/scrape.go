@@ -24,7 +24,7 @@ const maxMessage = 1 << 10
 type reply struct {
 	status int
 	stage  string // where the gate stopped the request; "" if the reply is the upstream's
-	// reason and permission are the gate's headers, which older gates do not send.
+	// reason and permission are the gate's headers.
 	reason     string
 	permission url.Values
 	message    string // the first line of the body

@@ -5,8 +5,10 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/rbacgate/rbacgate/internal/admin/pod"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 )
@@ -29,15 +31,18 @@ func serviceNamed(hosts ...string) service {
 }
 
 // sidecarsOf returns the pods whose gates ask for the Service's names.
-func (c *cluster) sidecarsOf(ctx context.Context, s service) []gatePod {
+func (c *cluster) sidecarsOf(ctx context.Context, s service) (found []*gatePod) {
 	if c == nil || s.name == "" {
 		return nil
 	}
-	pods, _ := list[gatePod](ctx, c, "/api/v1/namespaces/"+s.namespace+"/pods")
-	return slices.DeleteFunc(pods, func(p gatePod) bool {
-		return p.Metadata.DeletionTimestamp != nil || !slices.ContainsFunc(slices.Concat(p.Spec.Containers, p.Spec.InitContainers),
-			func(c container) bool { return p.flagsOf(c).service == s.name })
+	// They only sharpen the advice, so those that cannot be listed are done without.
+	_ = each(ctx, c, "/api/v1/namespaces/"+s.namespace+"/pods", func(p *corev1.Pod) {
+		if p.DeletionTimestamp == nil && slices.ContainsFunc(pod.Containers(&p.Spec),
+			func(c *corev1.Container) bool { return pod.RunningFlags(p, c).Value("service-name") == s.name }) {
+			found = append(found, gatePodOf(p))
+		}
 	})
+	return found
 }
 
 // missingService explains a Service that is known not to exist, or returns nil.
@@ -50,10 +55,10 @@ func (c *Checker) missingService(ctx context.Context, s service) *failure {
 }
 
 // missingBinding explains a sidecar whose account may not create what a gate must, or returns nil.
-func (c *Checker) missingBinding(ctx context.Context, pods []gatePod) *failure {
+func (c *Checker) missingBinding(ctx context.Context, pods []*gatePod) *failure {
 	seen := map[kube.Account]bool{}
 	for _, p := range pods {
-		account := p.account()
+		account := p.account
 		if seen[account] {
 			continue
 		}
@@ -88,7 +93,7 @@ func (c *Checker) explainSidecar(ctx context.Context, s service) *failure {
 	requests, _ := c.cluster.requests.get(ctx, c.cluster, withLabels(kube.CSRsPath, names.UsageLabel))
 	for _, p := range pods {
 		own := slices.DeleteFunc(slices.Clone(requests), func(r kube.CSR) bool {
-			return !slices.Contains(r.Spec.Extra[kube.ExtraPodUID], string(p.Metadata.UID)) || !isObjectName(r.Metadata.Name)
+			return !slices.Contains(r.Spec.Extra[kube.ExtraPodUID], p.uid) || !isObjectName(r.Metadata.Name)
 		})
 		if r := newestStuck(own, s.name); r != nil {
 			return c.explainRequest(ctx, r, s)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,7 +13,6 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
-	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
 
 // serve starts a gate in front of handler, and returns its URL.
@@ -158,21 +156,17 @@ func TestLocalPresetAndGrantForOneComponent(t *testing.T) {
 	check(t, byPath, scraper).expect(t, failsAuthorization, "--clusterrole=rbacgate-metrics-reader")
 }
 
-// The last release's gate sends the stage, but no reason and no permission.
-func TestOlderGate(t *testing.T) {
+func TestPathThatEveryAccountIsGrantedIsExplained(t *testing.T) {
 	t.Parallel()
-	_, flags := gate.Credentials(t, shared)
-	start := func(args ...string) string {
-		upstream := "--upstream=http://" + proc.Loopback(proc.FreePort())
-		cmd := gate.Command(t, slices.Concat(flags, []string{"--secure-listen-address=127.0.0.1:0", upstream}, args)...)
-		cmd.Path = tools.ReleaseBinary(t)
-		return gate.StartCommand(t, cmd).URL("default")
+	h, url := shared.T(t), serve(t, nil)
+	for _, path := range []string{"/api/v1/query", "/version", "/openid/v1/jwks"} {
+		account := h.Caller()
+		if said := h.Kubectl("auth", "can-i", "get", path, "--as=system:serviceaccount:"+account.Namespace+":"+account.Name); !strings.Contains(said, "yes") {
+			t.Fatalf("%s: kubectl says %s", path, said)
+		}
+		check(t, url+path, as(account)).expect(t, failsAuthorization, "kubectl auth can-i says yes").runFix(t)
+		gate.Eventually(t, func() error { return check(t, url+path, as(account)).is(passes) })
 	}
-	h, url := shared.T(t), start()
-	check(t, url, as(h.Caller())).expect(t, failsAuthorization, `cannot get path "/metrics"`, "bind a role that has the permission named above")
-	check(t, url, as(h.Caller("/metrics"))).expect(t, failsUpstream, "502", "start the upstream")
-	check(t, start("--kubeconfig="+h.Kubeconfig(cluster.Credential{Cert: shared.CA.Client("may-not-review")})), as(h.Caller())).
-		expect(t, failsAuthentication, "could not decide: 503", "tokenreviews")
 }
 
 func TestUpstream(t *testing.T) {
