@@ -16,6 +16,7 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
+	"github.com/rbacgate/rbacgate/test/internal/traffic"
 )
 
 const shortTTL = time.Second
@@ -243,10 +244,10 @@ func TestFloodCannotSwitchGraceOn(t *testing.T) {
 	defer flooding.Wait()
 	outsider := g.client(floodAddress, gate.ClientOptions{})
 	flooding.Go(func() {
-		each(300, 50, func(i int) { _, _ = outsider.Try(http.MethodGet, g.url, "Authorization", fmt.Sprint("Bearer junk", i)) })
+		traffic.Each(300, 50, func(i int) { _, _ = outsider.Try(http.MethodGet, g.url, "Authorization", fmt.Sprint("Bearer junk", i)) })
 	})
 	flooding.Go(func() {
-		each(300, 50, func(i int) { _, _ = insider.Try(http.MethodGet, fmt.Sprintf("%s/%d", g.url, i)) })
+		traffic.Each(300, 50, func(i int) { _, _ = insider.Try(http.MethodGet, fmt.Sprintf("%s/%d", g.url, i)) })
 	})
 	revoke()
 	g.await(client, http.StatusForbidden)

@@ -15,6 +15,7 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
+	"github.com/rbacgate/rbacgate/test/internal/traffic"
 )
 
 // sendRaw sends text on a new connection, and waits for whatever comes of it.
@@ -44,10 +45,10 @@ func TestNoSecretIsLogged(t *testing.T) {
 		client.Get(g.url, "Connection", "Upgrade", "Upgrade", "websocket",
 			"Sec-Websocket-Protocol", "base64url.bearer.authorization.k8s.io."+base64.RawURLEncoding.EncodeToString([]byte(token)))
 		// Go's own complaints about these quote them.
-		g.sendRaw("http/1.1", get("/metrics", token+"\x01"))
+		g.sendRaw("http/1.1", traffic.Get("/metrics", token+"\x01"))
 		g.sendRaw("http/1.1", "GET /metrics HTTP/1.1\r\nAuthorization Bearer "+token+"\r\n\r\n")
-		g.sendRaw("http/1.1", get("https://user:"+token+"@gate/missing", token))
-		g.sendRaw("h2", frames(func(f *framer) { f.request("/metrics", "authorization", "Bearer "+token+"\n") }))
+		g.sendRaw("http/1.1", traffic.Get("https://user:"+token+"@gate/missing", token))
+		g.sendRaw("h2", traffic.Frames(func(f *traffic.Framer) { f.Request("/metrics", "authorization", "Bearer "+token+"\n") }))
 	}
 	g.upstream.Close()
 	gate.Eventually(t, func() error { return allowed.Check(g.url+"?token="+g.caller.Token, http.StatusBadGateway) })
@@ -100,7 +101,7 @@ func TestCallersTextStaysText(t *testing.T) {
 			}
 			client.Do("forged", g.url)
 		}
-		g.sendRaw("h2", frames(func(f *framer) { f.request("/metrics", "forged", forgery) }))
+		g.sendRaw("h2", traffic.Frames(func(f *traffic.Framer) { f.Request("/metrics", "forged", forgery) }))
 		if seen := g.upstream.Requests(); len(seen) != 1 {
 			t.Errorf("the upstream saw %v", seen)
 		}

@@ -10,22 +10,19 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"os"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
+	"github.com/rbacgate/rbacgate/test/internal/traffic"
 )
 
 const (
-	// memoryLimit is that of the shipped manifests, in MiB. In a container the
-	// gate gives the Go runtime three quarters of it, which here is goMemoryLimit.
-	memoryLimit   = 128
-	goMemoryLimit = "GOMEMLIMIT=96MiB"
+	// memoryLimit is that of the shipped manifests, in MiB.
+	memoryLimit = 128
 
 	floodAddress = "127.0.0.66"
 	otherAddress = "127.0.0.7"
@@ -56,9 +53,7 @@ func start(t *testing.T, c *cluster.Cluster, handler http.HandlerFunc, args ...s
 	user, flags := gate.Credentials(t, c)
 	flags = append(flags, "--secure-listen-address=127.0.0.1:0", "--upstream="+g.upstream.URL,
 		"--client-ca-file="+c.CAFile, "--proxy-endpoints-port="+strconv.Itoa(proc.FreePort()))
-	cmd := gate.Command(t, append(flags, args...)...)
-	cmd.Env = append(cmd.Env, goMemoryLimit)
-	g.Gate = gate.StartCommand(t, cmd)
+	g.Gate = gate.Start(t, append(flags, args...)...)
 	g.User = user
 	g.address, g.url = g.Address("default"), g.URL("default")+"/metrics"
 	g.ownURL = g.URL("proxy-endpoints") + "/metrics"
@@ -81,7 +76,9 @@ func unpooled(handler http.HandlerFunc) http.HandlerFunc {
 func (g *target) client(from string, options gate.ClientOptions) *gate.Client {
 	options.CA = g.cluster.CA
 	client := gate.NewClient(g.t, options)
-	client.Transport.DialContext = func(ctx context.Context, _, address string) (net.Conn, error) { return dial(ctx, from, address) }
+	client.Transport.DialContext = func(ctx context.Context, _, address string) (net.Conn, error) {
+		return traffic.Dial(ctx, from, address)
+	}
 	return client
 }
 
@@ -111,24 +108,9 @@ func (g *target) largeToken() string {
 	return g.cluster.T(g.t).ServiceAccount(g.caller.Namespace, g.caller.Name, cluster.TokenOptions{Audiences: audiences}).Token
 }
 
-// peakMemory is the most that the gate has had resident, in MiB.
-func (g *target) peakMemory() float64 {
-	g.t.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", g.PID()))
-	if err != nil {
-		g.t.Fatal(err)
-	}
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	var kib float64
-	if _, err := fmt.Sscan(rest, &kib); err != nil {
-		g.t.Fatalf("no peak memory; is the gate running? %v", err)
-	}
-	return kib / 1024
-}
-
 func (g *target) checkMemory() {
 	g.t.Helper()
-	peak := g.peakMemory()
+	peak := g.PeakResidentMiB()
 	g.t.Logf("peak memory %.1f MiB", peak)
 	if peak > memoryLimit {
 		g.t.Errorf("that is over the limit of %d MiB", memoryLimit)
@@ -153,20 +135,4 @@ func (g *target) baseline() (awaitReturn func()) {
 			return nil
 		})
 	}
-}
-
-// dial connects from a loopback address. The kernel picks the port on
-// connecting, and closing resets, so that floods do not use up ports.
-func dial(ctx context.Context, from, address string) (net.Conn, error) {
-	const bindAddressNoPort = 24 // IP_BIND_ADDRESS_NO_PORT
-	dialer := net.Dialer{
-		LocalAddr: &net.TCPAddr{IP: net.ParseIP(from)}, Timeout: proc.Timeout,
-		Control: func(_, _ string, socket syscall.RawConn) error {
-			return socket.Control(func(fd uintptr) {
-				_ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_IP, bindAddressNoPort, 1)
-				_ = syscall.SetsockoptLinger(int(fd), syscall.SOL_SOCKET, syscall.SO_LINGER, &syscall.Linger{Onoff: 1})
-			})
-		},
-	}
-	return dialer.DialContext(ctx, "tcp", address)
 }

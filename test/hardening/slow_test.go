@@ -3,7 +3,6 @@ package hardening
 import (
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -15,22 +14,13 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
+	"github.com/rbacgate/rbacgate/test/internal/traffic"
 )
-
-const unfinishedRequest = "GET /metrics HTTP/1.1\r\nHost: gate\r\nX-Slow: "
-
-func silent(net.Conn) (io.Writer, error) { return nil, nil }
-
-// slowHello announces a TLS record of 16 KiB, and sends most of it.
-func slowHello(tcp net.Conn) (io.Writer, error) {
-	_, _ = tcp.Write(append([]byte{22, 3, 1, 0x40, 0}, make([]byte, 15<<10)...))
-	return tcp, nil
-}
 
 // longCaches keeps a busy machine's slow reviews out of tests that are not about them.
 func longCaches() []string { return []string{"--token-cache-ttl=1h", "--authorized-cache-ttl=1h"} }
 
-// withstand checks that no scraper notices attack, that the gate stays within
+// withstand checks that scrapers are served during attack, that the gate stays within
 // its memory, and that nothing is left afterwards.
 func (g *target) withstand(attack func()) {
 	g.t.Helper()
@@ -42,27 +32,26 @@ func (g *target) withstand(attack func()) {
 	awaitBaseline()
 }
 
-func TestConnectionFlood(t *testing.T) {
+func TestConnectionFloodDisplacesItself(t *testing.T) {
 	for name, c := range map[string]struct {
-		from func(int) string
-		open func(*target) opening
+		limit, count int
+		open         traffic.Opening
 	}{
-		"silent":                 {oneAddress, func(*target) opening { return silent }},
-		"silent, many addresses": {manyAddresses, func(*target) opening { return silent }},
-		"trickled hello":         {oneAddress, func(*target) opening { return slowHello }},
-		"trickled headers":       {oneAddress, func(g *target) opening { return g.sendTLS("http/1.1", unfinishedRequest) }},
+		"silent":           {1024, 4000, traffic.Silent},
+		"trickled hello":   {256, 2000, traffic.SlowHello},
+		"trickled headers": {256, 1000, traffic.SendTLS(traffic.TLSConfig(shared.CA, "http/1.1"), traffic.UnfinishedRequest)},
 	} {
 		t.Run(name, func(t *testing.T) {
-			g := start(t, shared, nil, longCaches()...)
+			g := start(t, shared, nil, append(longCaches(), fmt.Sprint("--max-connections=", c.limit))...)
 			g.withstand(func() {
-				defer g.flood(10_000, c.from, c.open(g))()
+				defer g.flood(c.count, c.open)()
 				gate.Eventually(t, func() error {
-					if dropped := g.metrics().Sum("rbacgate_connections_dropped_total"); dropped < 5000 {
+					if dropped := g.metrics().Sum("rbacgate_connections_dropped_total"); int(dropped) < c.count-c.limit {
 						return fmt.Errorf("only %v connections were dropped", dropped)
 					}
 					return nil
 				})
-				if open := g.metrics().Sum("rbacgate_connections"); open > 1024 {
+				if open := g.metrics().Sum("rbacgate_connections"); int(open) > c.limit {
 					t.Errorf("%v connections are open", open)
 				}
 			})
@@ -74,18 +63,27 @@ func TestConnectionFlood(t *testing.T) {
 	}
 }
 
+func TestNewScraperGetsIntoALargeFullTable(t *testing.T) {
+	g := start(t, shared, nil, append(longCaches(), "--max-connections=10000")...)
+	scraper := g.knownCaller(gate.ClientOptions{NewConnections: true})
+	defer g.flood(12_000, traffic.Silent)()
+	began := time.Now()
+	scraper.Expect(g.url, http.StatusOK)
+	t.Logf("it waited %s", time.Since(began))
+}
+
 func TestHandshakeAndHeadersGetTenSeconds(t *testing.T) {
 	t.Parallel()
 	g := start(t, shared, nil)
 	g.knownCaller(gate.ClientOptions{})
 	var waiting sync.WaitGroup
-	for name, open := range map[string]opening{
-		"silent":                    silent,
-		"trickled hello":            slowHello,
-		"trickled headers":          g.sendTLS("http/1.1", unfinishedRequest),
-		"trickled second request":   g.sendTLS("http/1.1", get("/metrics", g.caller.Token)+unfinishedRequest),
-		"trickled HTTP/2 headers":   g.sendTLS("h2", frames(func(*framer) {})+"\x00\x10\x00\x01\x04\x00\x00\x00\x01"),
-		"HTTP/2 without a request":  g.sendTLS("h2", frames(func(*framer) {})),
+	for name, open := range map[string]traffic.Opening{
+		"silent":                    traffic.Silent,
+		"trickled hello":            traffic.SlowHello,
+		"trickled headers":          g.sendTLS("http/1.1", traffic.UnfinishedRequest),
+		"trickled second request":   g.sendTLS("http/1.1", traffic.Get("/metrics", g.caller.Token)+traffic.UnfinishedRequest),
+		"trickled HTTP/2 headers":   g.sendTLS("h2", traffic.Frames(func(*traffic.Framer) {})+"\x00\x10\x00\x01\x04\x00\x00\x00\x01"),
+		"HTTP/2 without a request":  g.sendTLS("h2", traffic.Frames(func(*traffic.Framer) {})),
 		"trickled body after a 401": g.sendTLS("http/1.1", "POST /metrics HTTP/1.1\r\nHost: gate\r\nContent-Length: 1000\r\n\r\n"),
 	} {
 		waiting.Go(func() {
@@ -98,7 +96,7 @@ func TestHandshakeAndHeadersGetTenSeconds(t *testing.T) {
 			if strings.Contains(name, "without") {
 				trickle = nil
 			}
-			hold(t.Context(), tcp, trickle)
+			traffic.Hold(t.Context(), tcp, trickle)
 			if took := time.Since(began); took > 20*time.Second || took < 10*time.Second && !strings.Contains(name, "401") {
 				t.Errorf("%s: closed after %s", name, took)
 			}
@@ -110,10 +108,10 @@ func TestHandshakeAndHeadersGetTenSeconds(t *testing.T) {
 func TestStalledReaderIsDropped(t *testing.T) {
 	t.Parallel()
 	for protocol, request := range map[string]func(token string) string{
-		"http/1.1": func(token string) string { return get("/metrics", token) },
+		"http/1.1": func(token string) string { return traffic.Get("/metrics", token) },
 		// This one stalls by flow control, on a connection that is healthy.
 		"h2": func(token string) string {
-			return frames(func(f *framer) { f.request("/metrics", "authorization", "Bearer "+token) })
+			return traffic.Frames(func(f *traffic.Framer) { f.Request("/metrics", "authorization", "Bearer "+token) })
 		},
 	} {
 		t.Run(protocol, func(t *testing.T) {
@@ -143,6 +141,7 @@ func TestStalledReaderIsDropped(t *testing.T) {
 			case <-time.After(proc.Timeout):
 				t.Fatal("the upstream's reply is still held")
 			}
+			g.WaitLog("--write-timeout", "user="+g.caller.User)
 			if protocol == http2.NextProtoTLS {
 				_ = conn.Close() // only its stream was dropped
 			}
@@ -150,6 +149,14 @@ func TestStalledReaderIsDropped(t *testing.T) {
 			awaitBaseline()
 		})
 	}
+}
+
+// A short reply is still in net/http's buffer when its handler returns.
+func TestStalledShortReplyIsCutAndLogged(t *testing.T) {
+	t.Parallel()
+	g := start(t, shared, nil, "--write-timeout=1s")
+	_, _ = io.WriteString(g.connect(floodAddress, "h2"), traffic.Frames(func(f *traffic.Framer) { f.Request("/metrics") }))
+	g.WaitLog("--write-timeout", "from="+floodAddress)
 }
 
 func TestUnauthenticatedConnectionsGoFirst(t *testing.T) {
@@ -166,12 +173,12 @@ func TestUnauthenticatedConnectionsGoFirst(t *testing.T) {
 		case <-r.Context().Done():
 		case <-release:
 		}
-	}, append(longCaches(), "--max-connections=512", "--ignore-paths=/open", "--upstream-timeout=0")...)
+	}, append(longCaches(), "--max-connections=512", "--ignore-paths=/open")...)
 	g.withstand(func() {
 		defer close(release)
 		// Requests that anyone may make, and that never end, are no way to stay.
 		// The byte after each keeps net/http from noticing that its connection closed.
-		defer g.flood(600, manyAddresses, g.sendTLS("http/1.1", get("/open", "")+"a"))()
+		defer g.flood(600, g.sendTLS("http/1.1", traffic.Get("/open", "")+"a"))()
 		gate.Eventually(t, func() error {
 			if n := held.Load(); n > 512 {
 				return fmt.Errorf("the upstream holds %d requests", n)

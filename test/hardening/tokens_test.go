@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/traffic"
 )
 
 // sendJunk sends count distinct tokens of about that size from floodAddress, and
@@ -27,12 +28,12 @@ func (g *target) sendJunk(count, size int) {
 			for range count / connections / pipelined {
 				var requests strings.Builder
 				for range pipelined {
-					requests.WriteString(get("/metrics", rand.Text()+padding))
+					requests.WriteString(traffic.Get("/metrics", rand.Text()+padding))
 				}
 				_ = conn.SetDeadline(time.Now().Add(time.Minute))
 				_, _ = io.WriteString(conn, requests.String()) // a failure shows in the replies
 				for range pipelined {
-					if status, err := readStatus(replies); status < http.StatusBadRequest {
+					if status, err := traffic.ReadStatus(replies); status < http.StatusBadRequest {
 						g.t.Errorf("a junk token got status %d, error %v", status, err)
 						return
 					}
@@ -41,14 +42,6 @@ func (g *target) sendJunk(count, size int) {
 		})
 	}
 	sending.Wait()
-}
-
-func readStatus(replies *bufio.Reader) (int, error) {
-	response, err := http.ReadResponse(replies, nil)
-	if err != nil {
-		return 0, err
-	}
-	return response.StatusCode, response.Body.Close()
 }
 
 func TestJunkTokens(t *testing.T) {
@@ -60,7 +53,7 @@ func TestJunkTokens(t *testing.T) {
 		before, _ := shared.T(t).Reviews(g.User)
 		g.sendJunk(2000, 12<<10)
 		g.sendJunk(18_000, 0)
-		early := g.peakMemory()
+		early := g.PeakResidentMiB()
 
 		var flooding sync.WaitGroup
 		flooding.Go(func() { g.sendJunk(80_000, 0) })
@@ -77,7 +70,7 @@ func TestJunkTokens(t *testing.T) {
 			t.Error("want some TokenReviews, and at most 50 a second after the first 350")
 		}
 		// Keeping 64 bytes for each token would be 5 MiB.
-		if grown := g.peakMemory() - early; grown > 4 {
+		if grown := g.PeakResidentMiB() - early; grown > 4 {
 			t.Errorf("80,000 more tokens took %.1f MiB", grown)
 		}
 		// For each of 401, 429 and 503: a burst of 30, then 2 a second.
@@ -100,7 +93,7 @@ func TestIdenticalColdRequestsShareTheirReviews(t *testing.T) {
 				clients[i] = g.client(otherAddress, gate.ClientOptions{Token: g.caller.Token, HTTP2: h2})
 				clients[i].Transport.MaxConnsPerHost = 10
 			}
-			each(1000, 1000, func(i int) {
+			traffic.Each(1000, 1000, func(i int) {
 				if err := clients[i%len(clients)].Check(g.url, http.StatusOK); err != nil {
 					t.Error(err)
 				}

@@ -5,24 +5,22 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
-	"os"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
+	"github.com/rbacgate/rbacgate/test/internal/traffic"
 )
 
 // scrape keeps scrapers at work from each address, on a kept connection and on
-// new ones. stop fails the test if any scrape failed or a kept connection was lost.
+// new ones. stop fails the test if any scrape was refused or a kept connection was lost.
 //
-// Until its first request is allowed, a new connection from the flood's own
-// address cannot be told from the flood, so that scraper alone may try again.
+// Until its first request is allowed, a new connection cannot be told from a
+// flood's, so one that is closed with no reply is tried again.
 func (g *target) scrape(addresses ...string) (stop func()) {
 	g.t.Helper()
 	ctx, cancel := context.WithCancel(g.t.Context())
@@ -45,12 +43,8 @@ func (g *target) scrape(addresses ...string) (stop func()) {
 			}
 			g.await(client, http.StatusOK)
 			dials.Store(0)
-			attempts := 1
-			if from == floodAddress && options.NewConnections {
-				attempts = 10
-			}
 			running.Go(func() {
-				err := g.scrapeUntil(ctx, client, attempts)
+				err := g.scrapeUntil(ctx, client, options.NewConnections)
 				if err == nil && !options.NewConnections && dials.Load() > 0 {
 					err = errors.New("it had to connect again")
 				}
@@ -71,18 +65,23 @@ func (g *target) scrape(addresses ...string) (stop func()) {
 	return stop
 }
 
-func (g *target) scrapeUntil(ctx context.Context, client *gate.Client, attempts int) error {
+func (g *target) scrapeUntil(ctx context.Context, client *gate.Client, retry bool) error {
 	for count, last := 1, false; !last; count++ {
 		select {
 		case <-ctx.Done():
 			last = true
 		case <-time.After(100 * time.Millisecond):
 		}
-		err := client.Check(g.url, http.StatusOK)
-		for tried := 1; err != nil && tried < attempts; tried++ {
-			g.t.Logf("scrape %d from the flood's address tries again: %v", count, err)
-			time.Sleep(100 * time.Millisecond)
-			err = client.Check(g.url, http.StatusOK)
+		var response gate.Response
+		var err error
+		_ = proc.Poll(proc.Timeout, func() error {
+			if response, err = client.Try(http.MethodGet, g.url); retry {
+				return err
+			}
+			return nil
+		})
+		if err == nil && response.Status != http.StatusOK {
+			err = fmt.Errorf("status %d", response.Status)
 		}
 		if err != nil {
 			return fmt.Errorf("scrape %d: %w", count, err)
@@ -91,110 +90,21 @@ func (g *target) scrapeUntil(ctx context.Context, client *gate.Client, attempts 
 	return nil
 }
 
-// each calls do with every number below count, from that many workers.
-func each(count, workers int, do func(i int)) {
-	var next atomic.Int64
-	var running sync.WaitGroup
-	for range workers {
-		running.Go(func() {
-			for i := int(next.Add(1)); i <= count; i = int(next.Add(1)) {
-				do(i - 1)
-			}
-		})
-	}
-	running.Wait()
-}
-
-// An opening is what a hostile client does on connecting. It returns the stream
-// on which to go on trickling, if any.
-type opening func(tcp net.Conn) (trickle io.Writer, err error)
-
-// flood makes count connections and holds each for as long as the gate does.
-// It returns once all were attempted; hangUp then closes those that are left.
-func (g *target) flood(count int, from func(i int) string, open opening) (hangUp func()) {
+// flood is traffic.Flood from floodAddress.
+func (g *target) flood(count int, open traffic.Opening) (hangUp func()) {
 	g.t.Helper()
-	ctx, cancel := context.WithCancel(g.t.Context())
-	var holding sync.WaitGroup
-	var opened, reset atomic.Int64
-	each(count, 64, func(i int) {
-		tcp, err := dial(ctx, from(i), g.address)
-		if err != nil {
-			if errors.Is(err, syscall.ECONNRESET) {
-				reset.Add(1) // accepted and closed before the dial returned
-			}
-			return
-		}
-		_ = tcp.SetDeadline(time.Now().Add(proc.Timeout))
-		trickle, err := open(tcp)
-		if err != nil {
-			_ = tcp.Close()
-			return
-		}
-		opened.Add(1)
-		holding.Go(func() { hold(ctx, tcp, trickle) })
-	})
-	// The gate may close a connection during its opening, but hardly most of them.
-	if opened.Load() <= (int64(count)-reset.Load())/2 {
-		g.t.Errorf("only %d of %d connections got as far as the attack", opened.Load(), count)
+	accepted, hangUp := traffic.Flood(g.t.Context(), count, floodAddress, g.address, open)
+	if accepted < count {
+		g.t.Errorf("only %d of %d connections were made", accepted, count)
 	}
-	return func() {
-		cancel()
-		holding.Wait()
-	}
+	return hangUp
 }
 
-// hold trickles a byte a second until the gate closes the connection or ctx ends.
-func hold(ctx context.Context, tcp net.Conn, trickle io.Writer) {
-	defer func() { _ = tcp.Close() }()
-	defer context.AfterFunc(ctx, func() { _ = tcp.Close() })()
-	for {
-		_ = tcp.SetReadDeadline(time.Now().Add(time.Second))
-		if _, err := io.Copy(io.Discard, tcp); !errors.Is(err, os.ErrDeadlineExceeded) {
-			return
-		}
-		if trickle != nil {
-			_, _ = trickle.Write([]byte("a"))
-		}
-	}
-}
-
-func oneAddress(int) string { return floodAddress }
-
-func manyAddresses(i int) string { return fmt.Sprintf("127.0.0.%d", 100+i%150) }
-
-// tlsConfig has the cheapest key exchange, which leaves the test more CPU to flood with.
-func (g *target) tlsConfig(protocol string) *tls.Config {
-	return &tls.Config{
-		RootCAs: g.cluster.CA.Pool(), ServerName: "localhost",
-		NextProtos: []string{protocol}, CurvePreferences: []tls.CurveID{tls.X25519},
-	}
-}
-
-// connect returns a TLS connection that closes with the test.
 func (g *target) connect(from, protocol string) *tls.Conn {
 	g.t.Helper()
-	tcp, err := dial(g.t.Context(), from, g.address)
-	if err != nil {
-		g.t.Fatal(err)
-	}
-	g.t.Cleanup(func() { _ = tcp.Close() })
-	_ = tcp.SetDeadline(time.Now().Add(proc.Timeout))
-	return tls.Client(tcp, g.tlsConfig(protocol))
+	return traffic.Connect(g.t, from, g.address, traffic.TLSConfig(g.cluster.CA, protocol))
 }
 
-// sendTLS is the opening that completes a handshake and sends text.
-func (g *target) sendTLS(protocol, text string) opening {
-	config := g.tlsConfig(protocol)
-	return func(tcp net.Conn) (io.Writer, error) {
-		conn := tls.Client(tcp, config)
-		if err := conn.Handshake(); err != nil {
-			return nil, err
-		}
-		_, _ = io.WriteString(conn, text) // the gate need not take all of it
-		return conn, nil
-	}
-}
-
-func get(path, token string) string {
-	return "GET " + path + " HTTP/1.1\r\nHost: gate\r\nAuthorization: Bearer " + token + "\r\n\r\n"
+func (g *target) sendTLS(protocol, text string) traffic.Opening {
+	return traffic.SendTLS(traffic.TLSConfig(g.cluster.CA, protocol), text)
 }

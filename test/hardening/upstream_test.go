@@ -11,6 +11,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
+	"github.com/rbacgate/rbacgate/test/internal/traffic"
 )
 
 func hang(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
@@ -68,7 +69,7 @@ func TestCutOffReplyNeverLooksWhole(t *testing.T) {
 
 			// HTTP/1.0 has no chunks, so only the connection's end can tell.
 			conn := g.connect(otherAddress, "http/1.1")
-			_, _ = io.WriteString(conn, strings.Replace(get("/metrics"+query, g.caller.Token), "HTTP/1.1", "HTTP/1.0", 1))
+			_, _ = io.WriteString(conn, strings.Replace(traffic.Get("/metrics"+query, g.caller.Token), "HTTP/1.1", "HTTP/1.0", 1))
 			if response, err := http.ReadResponse(bufio.NewReader(conn), nil); err == nil {
 				if _, err := io.ReadAll(response.Body); err == nil && response.StatusCode != http.StatusBadGateway {
 					t.Errorf("%s %s: a whole HTTP/1.0 reply, status %d", upstreamFlag, query, response.StatusCode)
@@ -90,7 +91,7 @@ func TestDeadUpstreamDoesNotHoldUpAnotherListener(t *testing.T) {
 	config := fmt.Sprintf(`{apiVersion: rbacgate/v1, kind: Config, listeners: [
   {name: dead, address: "127.0.0.1:0", upstream: {url: %q}, routes: [{path: /metrics}]},
   {name: alive, address: "127.0.0.2:0", upstream: {url: %q}, routes: [{path: /metrics}]}]}`, dead.URL, alive.URL)
-	g := gate.Serve(t, shared, append(longCaches(), "--upstream-timeout=0", "--config-file="+pki.TempFile(t, "config.yaml", config))...)
+	g := gate.Serve(t, shared, append(longCaches(), "--config-file="+pki.TempFile(t, "config.yaml", config))...)
 	client := gate.NewClient(t, gate.ClientOptions{CA: shared.CA, Token: shared.T(t).Caller("/metrics").Token})
 	deadURL, aliveURL := g.URL("dead")+"/metrics", g.URL("alive")+"/metrics"
 	gate.Eventually(t, func() error { return client.Check(aliveURL, http.StatusOK) })
