@@ -99,7 +99,7 @@ pgo:
 
 manifests:
 	helm=$$($(tool) helm) && HELM="$$helm" deploy/render.sh
-	go run ./cmd/rbacgate install --patches-only --patches-dir=deploy/kubeadm-patches --image=localhost/rbacgate:dev \
+	go run ./cmd/rbacgate install --patches-only --authority=cluster --patches-dir=deploy/kubeadm-patches --image=localhost/rbacgate:dev \
 		--components=kube-scheduler,kube-controller-manager,etcd,kube-apiserver
 
 # Files carry the commit's time, so that two builds agree. Outside git it is 1980, where zip's dates begin.

@@ -13,14 +13,17 @@ import (
 const installAbout = `
 Add rbacgate as a sidecar to the static pods of this kubeadm control-plane node.
 It changes one component at a time, rolls back one that does not come up, and is
-safe to repeat. Run it as root, after "kubectl apply -f deploy/signer.yaml" for
---authority=own, or deploy/static-pods.yaml for --authority=cluster.
+safe to repeat. Run it as root, after "kubectl apply -f deploy/signer.yaml", or
+deploy/static-pods.yaml for --authority=cluster.
+
+It remembers the flags of its last good run, so with none it only renews the
+certificates. A flag that is given replaces its value, and an empty one clears it.
 
 Usage:
-  rbacgate install --image=IMAGE [flags]
+  rbacgate install [flags]
 
 Example:
-  rbacgate install --image=localhost/rbacgate:dev --authority=own --components=kube-scheduler,kube-controller-manager,etcd
+  rbacgate install --image=localhost/rbacgate:dev --components=kube-scheduler,kube-controller-manager,etcd
 `
 
 const uninstallAbout = `

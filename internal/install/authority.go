@@ -1,14 +1,11 @@
 package install
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/rbacgate/rbacgate/internal/certstore"
-	"github.com/rbacgate/rbacgate/internal/cli"
-	"github.com/rbacgate/rbacgate/internal/yamledit"
 )
 
 // The values of --authority.
@@ -32,44 +29,6 @@ func (p pod) authority() string {
 		return authorityOwn
 	}
 	return authorityCluster
-}
-
-// lastAuthority returns the authority that c has now, or "". The patch remembers it
-// before the first boot, and after an upgrade that dropped the sidecar.
-func (r *run) lastAuthority(c component) string {
-	if c.isAPIServer() {
-		return ""
-	}
-	_, live, _ := r.readManifest(c)
-	data, _ := r.disk.read(patchPath(r.lastPatchesDir, c))
-	patch, _ := yamledit.Decode(data)
-	return cmp.Or(live.authority(), pod{spec: child(patch, "spec")}.authority())
-}
-
-// changesTo gives each component its authority: the flag's, else the one it has,
-// else own if any other sidecar of the node has that.
-func (r *run) changesTo(components []component) ([]change, error) {
-	nodes := authorityCluster
-	for _, c := range allComponents() {
-		if r.lastAuthority(c) == authorityOwn {
-			nodes = authorityOwn
-		}
-	}
-	var changes []change
-	for _, c := range components {
-		own := !c.isAPIServer() && cmp.Or(r.Authority, r.lastAuthority(c), nodes) == authorityOwn
-		if own && r.BootstrapKubeconfig != "" {
-			var problems cli.Problems
-			problems.Add("--bootstrap-kubeconfig", r.BootstrapKubeconfig, "needs the approver, and the authority of "+c.name+" is own",
-				"give --authority=cluster, or a client certificate in --certificates-from")
-			return nil, problems.Err()
-		}
-		if own && r.Authority == "" {
-			r.say("%s: using --authority=own, as before on this node", c.name)
-		}
-		changes = append(changes, change{component: c, listenPort: c.preset.Port, options: r.Options, own: own})
-	}
-	return changes, nil
 }
 
 // awaitServingCertificate only warns, since at a first boot the signer cannot run yet.

@@ -17,6 +17,7 @@ import (
 
 const (
 	own        = "--authority=own"
+	cluster    = "--authority=cluster"
 	scheduler  = "--components=kube-scheduler"
 	ownServing = "/var/lib/rbacgate/kube-scheduler/own/serving.pem"
 	ownClient  = "/etc/kubernetes/rbacgate/kube-scheduler/client.kubeconfig"
@@ -129,7 +130,7 @@ func TestAuthorityIsKeptWithoutTheFlag(t *testing.T) {
 
 func TestFailedMoveKeepsOnlyTheOldAuthoritysKeys(t *testing.T) {
 	n := newFakeNode(t)
-	n.run(installArgs(scheduler)...)
+	n.run(installArgs(scheduler, cluster)...)
 	before := n.files()
 	n.fail(installArgs(scheduler, own, "--image="+brokenImage)...)
 	n.wantFiles(before)
@@ -172,6 +173,6 @@ func TestCheckWarnsAMonthAhead(t *testing.T) {
 	wantText(t, n.fail("install", "--check"), "unknown authority")
 	n.put(ownClient, "")
 	wantText(t, n.fail("install", "--check"), "client.kubeconfig")
-	n.run(installArgs(scheduler)...)
+	n.run("install")
 	n.run("install", "--check")
 }

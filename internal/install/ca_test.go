@@ -35,7 +35,7 @@ func TestSigningWhileTwoCAsAreTrusted(t *testing.T) {
 			n, next := newFakeNode(t), newCA(t)
 			n.putPair(pkiDir+"new", next)
 			arrange(n, n.get(pkiDir+"ca.crt"), n.get(pkiDir+"new.crt"))
-			n.run(installArgs()...)
+			n.run(installArgs(cluster)...)
 			must(0, n.leaf("/var/lib/rbacgate/kube-scheduler/client.pem").CheckSignatureFrom(next.Leaf))(t)
 		})
 	}

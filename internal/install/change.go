@@ -35,9 +35,7 @@ const (
 type change struct {
 	component
 	listenPort int
-	options    *Options
-	// own says that the serving certificate comes from rbacgate's signer.
-	own bool
+	settings
 }
 
 // patch is a strategic merge patch, which is safe to apply twice.
@@ -75,8 +73,8 @@ func (c change) apiServerContainer() object {
 		return object{"httpGet": nil, "tcpSocket": object{"host": "127.0.0.1", "port": c.listenPort}}
 	}
 	ready := object{"host": nil, "port": healthPort} // no host means the node's first address
-	if len(c.options.NodeIPs) > 0 {
-		ready["host"] = c.options.NodeIPs[0].String()
+	if len(c.nodeIPs) > 0 {
+		ready["host"] = c.nodeIPs[0].String()
 	}
 	return object{
 		"name": c.name,
@@ -98,7 +96,7 @@ func (c change) sidecar() object {
 	args, env := c.arguments()
 	container := object{
 		"name":            sidecarName,
-		"image":           c.options.Image,
+		"image":           c.image,
 		"imagePullPolicy": "IfNotPresent",
 		"args":            args,
 		"volumeMounts":    mounts,
@@ -123,6 +121,9 @@ func (c change) sidecar() object {
 
 // arguments leaves the node's name and addresses to the kubelet unless they
 // were given, so that by default one patch fits every node.
+//
+// A run with no --image writes these for the image that the node already has. So
+// a flag that a released image lacks may be added only when --image is given.
 func (c change) arguments() (args, env []any) {
 	orFromKubelet := func(given, variable, field string) string {
 		if given != "" {
@@ -138,43 +139,47 @@ func (c change) arguments() (args, env []any) {
 	args = []any{
 		"--preset=" + preset,
 		// On the host's network these equal status.hostIPs, for which a kubelet before 1.32 rejects a static pod.
-		"--node-ip=" + orFromKubelet(joinAddresses(c.options.NodeIPs), "NODE_IPS", "status.podIPs"),
+		"--node-ip=" + orFromKubelet(joinAddresses(c.nodeIPs), "NODE_IPS", "status.podIPs"),
 		// The kubelet starts the next pod only when every container of this one has ended.
 		"--shutdown-timeout=2s",
 	}
 	if c.isAPIServer() {
 		pair := configMount + "/" + healthFile
-		return append(args, "--upstream-client-cert-file="+pair, "--upstream-client-key-file="+pair), env
+		args = append(args, "--upstream-client-cert-file="+pair, "--upstream-client-key-file="+pair)
+	} else {
+		args = append(args, "--outage-grace=15m")
 	}
-
-	args = append(args, "--outage-grace=15m")
 	if c.rotates() {
-		args = append(args, "--node-name="+orFromKubelet(c.options.NodeName, "NODE_NAME", "spec.nodeName"))
+		args = append(args, "--node-name="+orFromKubelet(c.nodeName, "NODE_NAME", "spec.nodeName"))
 	}
 	if c.rotates() && !c.own {
 		args = append(args, "--rotate-certificates", "--rotate-server-certificates", "--cert-dir="+certsMount)
 	}
 	switch {
+	case c.isAPIServer():
 	case c.own:
 		args = append(args, "--rotate-server-certificates", "--serving-signer-name="+names.OwnSigner, ownCertDirFlag,
 			"--kubeconfig="+configMount+"/"+clientKubeconfigFile)
-	case c.options.CertificatesFrom != "":
+	case c.source == givenFiles:
 		pair := configMount + "/" + servingFile
 		args = append(args, "--kubeconfig="+configMount+"/"+clientKubeconfigFile, "--tls-cert-file="+pair, "--tls-private-key-file="+pair)
-	case c.options.BootstrapKubeconfig != "":
+	case c.source == bootstrapToken:
 		args = append(args, "--bootstrap-kubeconfig="+configMount+"/"+bootstrapKubeconfigFile)
 	default:
 		args = append(args, "--kubeconfig="+configMount+"/"+kubeconfigFile)
 	}
-	for _, arg := range c.options.SidecarArgs {
+	for _, arg := range c.extraArgs {
 		args = append(args, arg)
+	}
+	if strings.Contains(strings.Join(c.extraArgs, " "), "$(NODE_NAME)") && !slices.ContainsFunc(env, hasName("NODE_NAME")) {
+		orFromKubelet("", "NODE_NAME", "spec.nodeName")
 	}
 	return args, env
 }
 
 // rotates reports whether the sidecar renews a certificate through the CSR API.
 func (c change) rotates() bool {
-	return !c.isAPIServer() && (c.own || c.options.CertificatesFrom == "")
+	return !c.isAPIServer() && (c.own || c.source != givenFiles)
 }
 
 // hostDirectory is DirectoryOrCreate because a missing volume of any other type

@@ -53,7 +53,7 @@ func (r *run) check() error {
 	if len(broken) == 0 {
 		return nil
 	}
-	return fmt.Errorf("run %s, with the flags of last time and --components=%s", installAgain, strings.Join(broken, ","))
+	return fmt.Errorf("run %s, with --components=%s", installAgain, strings.Join(broken, ","))
 }
 
 func (r *run) checkComponent(c component) error {
@@ -133,7 +133,7 @@ func (r *run) checkClientCertificate(c component, p pod) (warning string, err er
 		return "", fmt.Errorf("the API server would refuse its client certificate: %w", err)
 	}
 	if end := pair.Leaf.NotAfter; !renews && time.Until(end) < warnAhead {
-		return fmt.Sprintf("its client certificate expires on %s; run %s before then, with the flags of last time", end.Format(time.DateOnly), installAgain), nil
+		return fmt.Sprintf("its client certificate expires on %s; run %s before then", end.Format(time.DateOnly), installAgain), nil
 	}
 	// Without the CA's key, the node cannot tell which CA is to stay.
 	if ca, err := r.signingCA(); err == nil && len(pair.Certificate) == 1 && pair.Leaf.CheckSignatureFrom(ca.Leaf) != nil {

@@ -32,10 +32,10 @@ type credentials struct {
 func (r *run) makeCredentials(c change, n node) (credentials, error) {
 	switch {
 	case c.isAPIServer():
-		pair, err := r.pairFile("health", healthProfile())
+		pair, err := r.pairFile(c, "health", healthProfile())
 		return credentials{files: map[string][]byte{healthFile: pair}}, err
-	case r.BootstrapKubeconfig != "":
-		kubeconfig, err := bootstrapKubeconfig(r.BootstrapKubeconfig)
+	case c.source == bootstrapToken:
+		kubeconfig, err := bootstrapKubeconfig(c.sourcePath)
 		return credentials{files: map[string][]byte{bootstrapKubeconfigFile: kubeconfig}}, err
 	}
 
@@ -48,14 +48,14 @@ func (r *run) makeCredentials(c change, n node) (credentials, error) {
 	if c.own {
 		profile.lifetime = ownLifetime
 	}
-	client, err := r.certificate("client", profile)
+	client, err := r.certificate(c, "client", profile)
 	if err != nil {
 		return credentials{}, err
 	}
-	if c.own || r.CertificatesFrom != "" {
+	if c.own || c.source == givenFiles {
 		return r.fixedCredentials(c, cluster, client, n)
 	}
-	serving, errServing := r.certificate("serving", servingProfile(n))
+	serving, errServing := r.certificate(c, "serving", servingProfile(n))
 	kubeconfig, err := writeKubeconfig(cluster, &clientcmdapi.AuthInfo{})
 	return credentials{
 		files:  map[string][]byte{kubeconfigFile: kubeconfig},
@@ -70,14 +70,14 @@ func (r *run) fixedCredentials(c change, cluster *rest.Config, client *tls.Certi
 	files := map[string][]byte{clientKubeconfigFile: kubeconfig}
 	var errServing error
 	if !c.own {
-		files[servingFile], errServing = r.pairFile("serving", servingProfile(n))
+		files[servingFile], errServing = r.pairFile(c, "serving", servingProfile(n))
 	}
 	return credentials{files: files}, errors.Join(errServing, errClient, err)
 }
 
 // pairFile returns a certificate and its key as one file, so that they change together.
-func (r *run) pairFile(name string, p profile) ([]byte, error) {
-	pair, err := r.certificate(name, p)
+func (r *run) pairFile(c change, name string, p profile) ([]byte, error) {
+	pair, err := r.certificate(c, name, p)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +86,7 @@ func (r *run) pairFile(name string, p profile) ([]byte, error) {
 }
 
 // certificate reads the pair of that name from --certificates-from, or else signs one.
-func (r *run) certificate(name string, p profile) (*tls.Certificate, error) {
+func (r *run) certificate(c change, name string, p profile) (*tls.Certificate, error) {
 	caFile := r.disk.path(r.clientCAFile())
 	clientCAs, err := certutil.NewPool(caFile)
 	if err != nil {
@@ -94,8 +94,8 @@ func (r *run) certificate(name string, p profile) (*tls.Certificate, error) {
 	}
 	var pair *tls.Certificate
 	source := "a certificate signed with " + caFile
-	if r.CertificatesFrom != "" {
-		source = filepath.Join(r.CertificatesFrom, name+".crt")
+	if c.source == givenFiles {
+		source = filepath.Join(c.sourcePath, name+".crt")
 		if pair, err = loadPair(source); err == nil {
 			err = checkIsNoComponents(pair, filepath.Dir(caFile))
 		}

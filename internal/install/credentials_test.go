@@ -26,7 +26,7 @@ func testNode() node {
 func TestSignedCertificates(t *testing.T) {
 	n := newFakeNode(t)
 	caKey := n.get("/etc/kubernetes/pki/ca.key")
-	n.run(installArgs(everything)...)
+	n.run(installArgs(everything, cluster)...)
 	month := time.Now().Add(30 * 24 * time.Hour)
 	for path, want := range map[string]struct {
 		subject, ips string
@@ -57,7 +57,7 @@ func TestSigningFollowsCertificatesDir(t *testing.T) {
 	other := newCA(t)
 	n.putPair("/srv/pki/ca", other)
 	n.edit(apiServerName, "--client-ca-file=/etc/kubernetes", "--client-ca-file=/srv")
-	n.run(installArgs()...)
+	n.run(installArgs(cluster)...)
 	must(0, n.leaf("/var/lib/rbacgate/kube-scheduler/client.pem").CheckSignatureFrom(other.Leaf))(t)
 }
 
@@ -66,7 +66,7 @@ func TestSigningFollowsTheMountOfTheClientCA(t *testing.T) {
 	other := newCA(t)
 	n.putPair("/srv/pki/ca", other)
 	n.edit(apiServerName, "path: /etc/kubernetes/pki\n", "path: /srv/pki\n")
-	n.run(installArgs()...)
+	n.run(installArgs(cluster)...)
 	must(0, n.leaf("/var/lib/rbacgate/kube-scheduler/client.pem").CheckSignatureFrom(other.Leaf))(t)
 }
 
@@ -75,15 +75,15 @@ func TestBootstrapKubeconfig(t *testing.T) {
 	must(0, n.disk.remove("/etc/kubernetes/pki/ca.key"))(t)
 	flag := "--bootstrap-kubeconfig=" + n.disk.path("/b.conf")
 	n.put("/b.conf", n.kubeconfig("https://lb:6443", &clientcmdapi.AuthInfo{ClientCertificateData: []byte("admin"), ClientKeyData: []byte("admin")}))
-	wantText(t, n.fail(installArgs(flag)...), "holds no bootstrap token")
+	wantText(t, n.fail(installArgs(cluster, flag)...), "holds no bootstrap token")
 
 	n.put("/b.conf", "apiVersion: v1\nkind: Config\nusers: [{name: a, user: {token: SECRET}}, {name: a, user: {}}]")
-	wantNoText(t, n.fail(installArgs(flag)...), "SECRET")
+	wantNoText(t, n.fail(installArgs(cluster, flag)...), "SECRET")
 
 	n.put("/b.conf", n.kubeconfig("https://lb:6443", &clientcmdapi.AuthInfo{Token: "abcdef.0123456789abcdef"}))
-	wantText(t, n.fail(installArgs(flag, everything)...), "kube-apiserver needs the CA's key")
-	wantNoText(t, n.run(installArgs(flag, "--dry-run")...), "0123456789abcdef")
-	n.run(installArgs(flag)...)
+	wantText(t, n.fail(installArgs(cluster, flag, everything)...), "kube-apiserver needs the CA's key")
+	wantNoText(t, n.run(installArgs(cluster, flag, "--dry-run")...), "0123456789abcdef")
+	n.run(installArgs(cluster, flag)...)
 	wantSame(t, n.get("/etc/kubernetes/rbacgate/kube-scheduler/bootstrap.kubeconfig"), n.get("/b.conf"))
 	wantText(t, n.manifest("kube-scheduler"), "--bootstrap-kubeconfig=/etc/rbacgate/bootstrap.kubeconfig", "--rotate-certificates")
 	wantSame(t, n.disk.exists("/var/lib/rbacgate/kube-scheduler"), true)
@@ -91,7 +91,7 @@ func TestBootstrapKubeconfig(t *testing.T) {
 
 func TestCertificatesFromFiles(t *testing.T) {
 	n := newFakeNode(t)
-	n.run(installArgs()...)
+	n.run(installArgs(cluster)...)
 	must(0, n.disk.remove("/etc/kubernetes/pki/ca.key"))(t)
 	sign := func(p profile, ca *tls.Certificate) *tls.Certificate { return must(p.sign(ca))(t) }
 	good := map[string]*tls.Certificate{
@@ -140,6 +140,13 @@ func TestCertificatesFromFiles(t *testing.T) {
 	wantSame(t, n.disk.exists("/var/lib/rbacgate/kube-scheduler") || n.disk.exists("/etc/kubernetes/rbacgate/kube-scheduler/kubeconfig"), false)
 }
 
+func (n *fakeNode) withKubelet(server, name string) {
+	kubelet := healthProfile()
+	kubelet.subject.CommonName = "system:node:" + name
+	n.putPair("/kubelet", must(kubelet.sign(n.ca))(n.t))
+	n.put(kubeletKubeconfig, n.kubeconfig(server, &clientcmdapi.AuthInfo{ClientCertificate: n.disk.path("/kubelet.crt"), ClientKey: n.disk.path("/kubelet.key")}))
+}
+
 func TestNodeComesFromTheKubelet(t *testing.T) {
 	n := newFakeNode(t)
 	api := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -153,12 +160,9 @@ func TestNodeComesFromTheKubelet(t *testing.T) {
 	}))
 	api.TLS = &tls.Config{Certificates: []tls.Certificate{*must(servingProfile(node{name: "api", ips: []netip.Addr{ipv4Loopback()}}).sign(n.ca))(t)}}
 	api.StartTLS()
-	kubelet := healthProfile()
-	kubelet.subject.CommonName = "system:node:cp2.example"
-	n.putPair("/kubelet", must(kubelet.sign(n.ca))(t))
-	n.put(kubeletKubeconfig, n.kubeconfig(api.URL, &clientcmdapi.AuthInfo{ClientCertificate: n.disk.path("/kubelet.crt"), ClientKey: n.disk.path("/kubelet.key")}))
+	n.withKubelet(api.URL, "cp2.example")
 
-	n.run("install", "--image="+goodImage)
+	n.run("install", cluster, "--image="+goodImage)
 	leaf := n.leaf("/var/lib/rbacgate/kube-scheduler/serving.pem")
 	wantSame(t, fmt.Sprint(leaf.Subject.CommonName, leaf.IPAddresses), "system:node:rbacgate:cp2.example[fd00::2 10.0.0.2]")
 	wantText(t, n.manifest("kube-scheduler"), "--node-ip=$(NODE_IPS)", "status.podIPs", "--node-name=$(NODE_NAME)", "spec.nodeName")
@@ -167,7 +171,7 @@ func TestNodeComesFromTheKubelet(t *testing.T) {
 	wantText(t, n.manifest("kube-scheduler"), "--node-ip=10.0.0.2\n")
 
 	api.Close()
-	wantText(t, n.fail("install", "--image="+goodImage), "give --node-name and --node-ip")
+	wantText(t, n.fail("install", "--node-ip="), "give --node-name and --node-ip")
 }
 
 func TestLocalPortsTellsANewListenerFromTheOld(t *testing.T) {

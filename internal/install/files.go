@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 
@@ -146,12 +147,37 @@ func (d disk) lock() (unlock func(), err error) {
 type state struct {
 	Format     int    `json:"format"`
 	PatchesDir string `json:"patchesDir"`
+	// Unfinished says that a first run has not reached all the default components.
+	// Without it, the next would take the ones that it did reach for the user's choice.
+	Unfinished bool                    `json:"unfinished,omitempty"`
+	Sidecars   map[string]sidecarState `json:"sidecars,omitempty"`
+}
+
+type sidecarState struct {
+	NodeName         string `json:"nodeName,omitempty"`
+	CertificatesFrom string `json:"certificatesFrom,omitempty"`
+}
+
+// note records that about a sidecar.
+func (r *run) note(c component, noted sidecarState) error {
+	if r.state.Sidecars[c.name] == noted {
+		return nil
+	}
+	sidecars := map[string]sidecarState{c.name: noted}
+	for name, other := range r.state.Sidecars {
+		if name != c.name {
+			sidecars[name] = other
+		}
+	}
+	maps.DeleteFunc(sidecars, func(_ string, s sidecarState) bool { return s == sidecarState{} })
+	r.state.Sidecars = sidecars
+	return r.disk.writeState(r.state)
 }
 
 func (d disk) readState() (state, error) {
 	data, err := d.readOptional(statePath)
 	if err != nil || data == nil {
-		return state{stateFormat, defaultPatchesDir}, err
+		return state{Format: stateFormat, PatchesDir: defaultPatchesDir}, err
 	}
 	var s state
 	if err := json.Unmarshal(data, &s); err != nil {
@@ -166,8 +192,8 @@ func (d disk) readState() (state, error) {
 	return s, nil
 }
 
-func (d disk) writeState(patchesDir string) error {
-	data, err := json.Marshal(state{stateFormat, patchesDir})
+func (d disk) writeState(s state) error {
+	data, err := json.Marshal(s)
 	if err != nil {
 		return err
 	}

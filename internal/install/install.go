@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"slices"
 
 	"github.com/rbacgate/rbacgate/internal/atomicfile"
@@ -15,24 +16,24 @@ import (
 // Install adds the sidecars, or brings them up to date. The options must have
 // passed ValidateInstall.
 func (h Host) Install(ctx context.Context, o *Options, out io.Writer) error {
-	components := componentsNamed(o.Components)
-	if len(components) == 0 {
-		components = componentsNamed([]string{"kube-scheduler", "kube-controller-manager"})
-	}
 	if o.PatchesOnly {
-		dir := cmp.Or(o.PatchesDir, defaultPatchesDir)
-		r := &run{Host: h, Options: o, out: out, patchesDir: dir, lastPatchesDir: dir}
-		return r.writePatchesOnly(components)
+		// This needs no root, and without root there is nothing to remember.
+		last, err := h.disk.readState()
+		if err != nil && !errors.Is(err, fs.ErrPermission) {
+			return err
+		}
+		return (&run{h, o, out, last, cmp.Or(o.PatchesDir, last.PatchesDir)}).writePatchesOnly()
 	}
 	return h.locked(o, out, func(r *run) error {
 		if o.Check {
 			return r.check()
 		}
-		return r.install(ctx, components)
+		return r.install(ctx)
 	})
 }
 
-func (r *run) install(ctx context.Context, components []component) error {
+func (r *run) install(ctx context.Context) error {
+	components, byDefault := r.chosenComponents()
 	steps, err := r.plan(ctx, components)
 	if err != nil {
 		return err
@@ -48,6 +49,12 @@ func (r *run) install(ctx context.Context, components []component) error {
 		r.say("Dry run: nothing was changed.")
 		return nil
 	}
+	// The patches move only after a good run, since the next upgrade must find them.
+	patchesDir := r.patchesDir
+	if r.disk.exists(statePath) {
+		r.patchesDir = r.state.PatchesDir
+	}
+	r.state.Unfinished = r.state.Unfinished || byDefault
 	if err := r.recordPatchesDir(); err != nil {
 		return err
 	}
@@ -55,6 +62,10 @@ func (r *run) install(ctx context.Context, components []component) error {
 		if err := r.apply(ctx, s); err != nil {
 			return errors.Join(fmt.Errorf("%s: %w", s.name, err), r.tidy())
 		}
+	}
+	r.patchesDir, r.state.Unfinished = patchesDir, false
+	if err := r.recordPatchesDir(); err != nil {
+		return err
 	}
 	r.say("\nkubeadm writes the manifests anew at each upgrade. To keep the sidecars, upgrade this node with one of:")
 	r.say("  kubeadm upgrade apply VERSION --patches %s", r.patchesArgument())
@@ -64,7 +75,7 @@ func (r *run) install(ctx context.Context, components []component) error {
 }
 
 func (r *run) warnAbout(components []component) {
-	if slices.ContainsFunc(components, component.isAPIServer) {
+	if slices.ContainsFunc(components, func(c component) bool { return c.isAPIServer() && !r.disk.exists(backupPath(c)) }) {
 		r.say("Warning: with %s, \"kubeadm join\" by token discovery stops working (use --discovery-file, with a token in that file),\n"+
 			"and load balancers must check https://NODE:%d/readyz instead of the API server's own port.", noAnonymousFlag, healthPort)
 	}
@@ -84,7 +95,7 @@ func (r *run) apply(ctx context.Context, s step) error {
 	if err := r.bringUp(ctx, s); err != nil {
 		return err
 	}
-	if err := errors.Join(r.disk.remove(rollbackPath(s.component)), r.writePatch(s.change), r.pruneCredentials(s.component, s.after)); err != nil {
+	if err := errors.Join(r.remember(s.change), r.disk.remove(rollbackPath(s.component)), r.writePatch(s.change), r.pruneCredentials(s.component, s.after)); err != nil {
 		return err
 	}
 	r.say("%s: healthy, with the sidecar on port %d of %s", s.name, s.gatePort(s.listen.Port()), joinAddresses(s.node.ips))

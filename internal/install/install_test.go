@@ -16,7 +16,7 @@ import (
 func TestInstallWritesFormat1(t *testing.T) {
 	n := newFakeNode(t)
 	before := n.files()
-	out := n.run(installArgs(everything)...)
+	out := n.run(installArgs(everything, cluster)...)
 	wantText(t, out, "kubeadm upgrade node --patches /etc/kubernetes/patches\n", "token discovery stops working")
 
 	want := map[string]fs.FileMode{
@@ -40,7 +40,7 @@ func TestInstallWritesFormat1(t *testing.T) {
 		}
 	}
 	wantSame(t, got, want)
-	wantSame(t, n.get(statePath), `{"format":1,"patchesDir":"/etc/kubernetes/patches"}`+"\n")
+	wantSame(t, n.get(statePath), `{"format":1,"patchesDir":"/etc/kubernetes/patches","sidecars":{"kube-apiserver":{"nodeName":"cp1.example"}}}`+"\n")
 	n.run("install", "--check")
 
 	n.run("uninstall")
@@ -62,7 +62,7 @@ func TestDefaultLeavesEtcdAndTheAPIServerAlone(t *testing.T) {
 
 func TestRepeatOnlySignsAgain(t *testing.T) {
 	n := newFakeNode(t)
-	n.run(installArgs(everything)...)
+	n.run(installArgs(everything, cluster)...)
 	first := n.files()
 	wantNoText(t, n.run(installArgs(everything)...), "restarting")
 	for path, content := range n.files() {
@@ -90,7 +90,7 @@ func TestFailedFirstInstallLeavesNothing(t *testing.T) {
 	before := n.files()
 	out := n.fail(installArgs(everything, "--image="+brokenImage)...)
 	wantText(t, out, "the sidecar does not answer at https://10.99.0.1:10259/healthz", "rolled back", "\n  bad flag [0m\n")
-	wantNoText(t, out, "kube-controller-manager")
+	wantNoText(t, out, "kube-controller-manager: restarting")
 	n.wantFiles(before)
 }
 
@@ -179,7 +179,7 @@ func (n *fakeNode) killedAt(change int, args []string) (killed bool) {
 func TestKilledAtEveryStep(t *testing.T) {
 	t.Parallel()
 	const one = "--components=kube-scheduler"
-	good, broken, uninstall := installArgs(one), installArgs(one, "--image="+brokenImage), []string{"uninstall"}
+	good, broken, uninstall := installArgs(one, cluster), installArgs(one, cluster, "--image="+brokenImage), []string{"uninstall"}
 	for name, tt := range map[string]struct{ first, killed, then []string }{
 		"install, then install":     {uninstall, good, good},
 		"install, then uninstall":   {uninstall, good, uninstall},

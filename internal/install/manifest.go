@@ -69,7 +69,7 @@ func withoutSidecar(manifest, backup []byte, c component) ([]byte, error) {
 	}
 	// Replacing a line loses its quoting and its comment, so compare with what
 	// the same round trip makes of the backup.
-	if added, err := addSidecar(backup, change{component: c, listenPort: c.preset.Port, options: &Options{}}); err == nil {
+	if added, err := addSidecar(backup, change{component: c, listenPort: c.preset.Port}); err == nil {
 		if removed, err := removeSidecar(added, backup, c); err == nil && bytes.Equal(removed, result) {
 			return backup, nil
 		}

@@ -36,7 +36,7 @@ func spellings(t *testing.T) map[string]func(string) string {
 func TestAnySpellingGivesTheSamePodAndComesBack(t *testing.T) {
 	t.Parallel()
 	for _, c := range allComponents() {
-		change := change{c, c.preset.Port, &Options{Image: goodImage}, false}
+		change := change{c, c.preset.Port, settings{image: goodImage}}
 		want := must(addSidecar([]byte(stockManifest(t, c)), change))(t)
 		for name, spell := range spellings(t) {
 			t.Run(c.name+", "+name, func(t *testing.T) {
@@ -89,7 +89,7 @@ func TestUninstallAfterAnUpgrade(t *testing.T) {
 		upgraded := stockManifest(t, c)
 		old := strings.NewReplacer("1.34.3", "1.33.0", "3.6.5", "3.5.21", "port: probe-port", "port: 6443", "name: probe-port", "name: x").Replace(upgraded)
 		for _, tt := range []struct{ want, backup string }{{upgraded, old}, {upgraded, ""}, {upgraded, "junk"}, {old, ""}} {
-			patched := must(addSidecar([]byte(tt.want), change{c, c.preset.Port, &Options{Image: goodImage}, false}))(t)
+			patched := must(addSidecar([]byte(tt.want), change{c, c.preset.Port, settings{image: goodImage}}))(t)
 			wantSame(t, string(must(withoutSidecar(patched, []byte(tt.backup), c))(t)), tt.want)
 		}
 	}
@@ -98,7 +98,7 @@ func TestUninstallAfterAnUpgrade(t *testing.T) {
 func TestSidecarCannotHoldUpItsComponent(t *testing.T) {
 	t.Parallel()
 	for _, c := range allComponents() {
-		p := must(decodePod(must(addSidecar([]byte(stockManifest(t, c)), change{c, c.preset.Port, &Options{Image: goodImage}, false}))(t), c))(t)
+		p := must(decodePod(must(addSidecar([]byte(stockManifest(t, c)), change{c, c.preset.Port, settings{image: goodImage}}))(t), c))(t)
 		wantSame(t, slices.IndexFunc(items(p.spec, "containers"), hasName(sidecarName)), 1)
 		for _, field := range append(probeNames(), "ports", "command", "lifecycle", "envFrom") {
 			wantSame(t, p.sidecar()[field], nil)
@@ -118,12 +118,12 @@ func TestSidecarCannotHoldUpItsComponent(t *testing.T) {
 
 func TestShippedPatchesAreCurrent(t *testing.T) {
 	n := newFakeNode(t)
-	n.run("install", "--patches-only", "--image="+goodImage, everything)
+	n.run("install", "--patches-only", cluster, "--image="+goodImage, everything)
 	for _, c := range allComponents() {
 		shipped, _ := os.ReadFile(patchPath("../../deploy/kubeadm-patches", c))
 		if string(shipped) != n.get(patchPath(defaultPatchesDir, c)) {
 			t.Fatalf("the patch for %s is out of date; from the top of the checkout, run:\n"+
-				"go run ./cmd/rbacgate install --patches-only --patches-dir=deploy/kubeadm-patches --image=%s %s", c.name, goodImage, everything)
+				"go run ./cmd/rbacgate install --patches-only --authority=cluster --patches-dir=deploy/kubeadm-patches --image=%s %s", c.name, goodImage, everything)
 		}
 	}
 }

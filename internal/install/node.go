@@ -31,8 +31,8 @@ type node struct {
 
 // findNode fills in what the flags leave out from the kubelet's certificate and
 // its Node. The kubelet's credential is enough for that, so admin.conf stays unread.
-func (r *run) findNode(ctx context.Context) (node, error) {
-	n := node{name: r.NodeName, ips: r.NodeIPs}
+func (r *run) findNode(ctx context.Context, s settings) (node, error) {
+	n := node{name: s.nodeName, ips: s.nodeIPs}
 	if n.name != "" && len(n.ips) > 0 {
 		return n, nil
 	}

@@ -24,34 +24,38 @@ type Options struct {
 	Timeout    time.Duration
 	DryRun     bool
 
+	// Each of these replaces what the sidecar has, unless it is nil or "".
 	Image               string
-	Authority           string // "" means the one that the node has
-	NodeName            string
+	Authority           string
+	NodeName            *string
 	NodeIPs             []netip.Addr
-	BootstrapKubeconfig string
-	CertificatesFrom    string
+	BootstrapKubeconfig *string
+	CertificatesFrom    *string
 	SidecarArgs         []string
-	Check               bool
-	PatchesOnly         bool
 
+	Check       bool
+	PatchesOnly bool
+
+	flags   *cli.Flags
 	nodeIPs []string
 }
 
 // AddInstallFlags declares the flags of install.
 func (o *Options) AddInstallFlags(flags *cli.Flags) {
+	o.flags = flags
 	sidecars := flags.Group("Sidecars")
-	sidecars.StringVar(&o.Image, "image", "", "The rbacgate image. Required, except with --check.")
+	sidecars.StringVar(&o.Image, "image", "", "The rbacgate image. Required the first time.")
 	sidecars.StringSliceVar(&o.Components, "components", nil,
-		"The static pods to add a sidecar to: kube-scheduler and kube-controller-manager (the default), etcd, kube-apiserver. Each restarts once. kube-apiserver also gets --anonymous-auth=false.")
-	sidecars.StringVar(&o.NodeName, "node-name", "", "This node's name. Default: the kubelet's.")
+		"The static pods to work on: kube-scheduler, kube-controller-manager, etcd, kube-apiserver. Each restarts once. kube-apiserver also gets --anonymous-auth=false. Default: all that have a sidecar, or else the first two.")
+	sidecars.String("node-name", "", "This node's name. Default: the kubelet's.")
 	sidecars.StringSliceVar(&o.nodeIPs, "node-ip", nil, "The addresses to listen on, each an InternalIP of the Node. Default: the kubelet's.")
-	sidecars.StringArrayVar(&o.SidecarArgs, "sidecar-arg", nil, "One more flag for the sidecars that serve metrics, such as --sidecar-arg=--log-format=json. Repeatable.")
+	sidecars.StringArrayVar(&o.SidecarArgs, "sidecar-arg", nil, "One more flag for the sidecars that serve metrics, such as --sidecar-arg=--log-format=json. Repeatable. Together they replace those of earlier runs, and --sidecar-arg= leaves none.")
 	sidecars.StringVar(&o.Authority, "authority", "",
-		"Who signs the serving certificates: own for \"rbacgate signer\", or cluster for the cluster's CA. With own, run install again each year. Default: as before on this node, or else cluster.")
+		"Who signs the serving certificates: own for \"rbacgate signer\", or cluster for the cluster's CA. With own, run install again each year. Default: as before on this node, or else own.")
 
 	certificates := flags.Group("First certificates (default: signed with this node's kubeadm CA)")
-	certificates.StringVar(&o.BootstrapKubeconfig, "bootstrap-kubeconfig", "", "Let the sidecars request them, with this file from \"rbacgate bootstrap-kubeconfig\".")
-	certificates.StringVar(&o.CertificatesFrom, "certificates-from", "",
+	certificates.String("bootstrap-kubeconfig", "", "Let the sidecars request them, with this file from \"rbacgate bootstrap-kubeconfig\".")
+	certificates.String("certificates-from", "",
 		"Take them from this directory, and never rotate them: client.crt, serving.crt unless the authority is own, health.crt for kube-apiserver, each with its .key.")
 
 	run := o.addRunFlags(flags)
@@ -103,14 +107,35 @@ func (o *Options) ValidateUninstall(problems *cli.Problems) {
 // ValidateInstall checks the flags. It reads nothing.
 func (o *Options) ValidateInstall(problems *cli.Problems) {
 	o.ValidateUninstall(problems)
+	given := func(name string) (*string, string) {
+		if !o.flags.Changed(name) {
+			return nil, ""
+		}
+		return new(o.flags.Value(name)), o.flags.Value(name)
+	}
+	var nodeName, bootstrapKubeconfig, certificatesFrom string
+	o.NodeName, nodeName = given("node-name")
+	o.BootstrapKubeconfig, bootstrapKubeconfig = given("bootstrap-kubeconfig")
+	o.CertificatesFrom, certificatesFrom = given("certificates-from")
+	if certificatesFrom != "" { // a later run may start elsewhere
+		dir, err := filepath.Abs(certificatesFrom)
+		if err != nil {
+			problems.Add("--certificates-from", certificatesFrom, err.Error(), "give an absolute path")
+		}
+		o.CertificatesFrom = &dir
+	}
+	if o.nodeIPs != nil {
+		o.NodeIPs = []netip.Addr{}
+	}
+	o.SidecarArgs = slices.DeleteFunc(o.SidecarArgs, func(arg string) bool { return arg == "" })
 	switch {
-	case o.Image == "" && !o.Check:
-		problems.Add("--image", "", "required", "name the rbacgate image, such as --image=localhost/rbacgate:dev")
+	case o.Image == "" && o.flags.Changed("image") && !o.Check:
+		problems.Add("--image", "", "empty", "name the rbacgate image, or leave the flag out to keep the one that runs")
 	case o.Image != "" && !isImageName(o.Image):
 		problems.Add("--image", o.Image, "not an image name", "write it as REGISTRY/NAME:TAG")
 	}
-	if o.NodeName != "" && len(validation.IsDNS1123Subdomain(o.NodeName)) > 0 {
-		problems.Add("--node-name", o.NodeName, "not a node's name", "give it as \"kubectl get nodes\" shows it")
+	if nodeName != "" && len(validation.IsDNS1123Subdomain(nodeName)) > 0 {
+		problems.Add("--node-name", nodeName, "not a node's name", "give it as \"kubectl get nodes\" shows it")
 	}
 	for _, text := range o.nodeIPs {
 		address, err := netip.ParseAddr(strings.TrimSpace(text))
@@ -125,8 +150,8 @@ func (o *Options) ValidateInstall(problems *cli.Problems) {
 			problems.Add("--sidecar-arg", arg, "not a flag", "write it as --sidecar-arg=--name=value")
 		}
 	}
-	if o.BootstrapKubeconfig != "" && o.CertificatesFrom != "" {
-		problems.Add("--certificates-from", o.CertificatesFrom, "conflicts with --bootstrap-kubeconfig", "give one of them")
+	if bootstrapKubeconfig != "" && certificatesFrom != "" {
+		problems.Add("--certificates-from", certificatesFrom, "conflicts with --bootstrap-kubeconfig", "give one of them")
 	}
 	if !slices.Contains([]string{"", authorityOwn, authorityCluster}, o.Authority) {
 		problems.Add("--authority", o.Authority, "not an authority", "give own or cluster")

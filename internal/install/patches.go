@@ -42,7 +42,8 @@ func (r *run) writePatch(c change) error {
 }
 
 // writePatchesOnly needs nothing of the node, so it assumes kubeadm's ports.
-func (r *run) writePatchesOnly(components []component) error {
+func (r *run) writePatchesOnly() error {
+	components, _ := r.chosenComponents()
 	changes, err := r.changesTo(components)
 	if err := errors.Join(err, r.checkPatchesDir()); err != nil {
 		return err
@@ -65,7 +66,7 @@ func (r *run) writePatchesOnly(components []component) error {
 func (r *run) recordPatchesDir() error {
 	var moved []string
 	for _, c := range allComponents() {
-		from, to := patchPath(r.lastPatchesDir, c), patchPath(r.patchesDir, c)
+		from, to := patchPath(r.state.PatchesDir, c), patchPath(r.patchesDir, c)
 		patch, err := r.disk.readOptional(from)
 		if err != nil {
 			return err
@@ -81,7 +82,8 @@ func (r *run) recordPatchesDir() error {
 	if err := os.MkdirAll(r.disk.path(r.patchesDir), 0o750); err != nil {
 		return err
 	}
-	if err := r.disk.writeState(r.patchesDir); err != nil {
+	r.state.PatchesDir = r.patchesDir
+	if err := r.disk.writeState(r.state); err != nil {
 		return err
 	}
 	return r.disk.remove(moved...)

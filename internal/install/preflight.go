@@ -35,35 +35,42 @@ func (r *run) plan(ctx context.Context, components []component) ([]step, error) 
 		return nil, err
 	}
 	var problems cli.Problems
-	n, errNode := r.findNode(ctx)
-	if errNode != nil {
-		problems.Add("this node's name and addresses", "", errNode.Error(), "try again when the API server is up, or give --node-name and --node-ip")
-	}
-	if n.hasExternalHostIP { // the kubelet's list would have the sidecars listen there
-		r.NodeIPs = n.ips
-	}
 	var steps []step
-	var errCredentials error
+	var errNode, errCredentials error // each is reported once, since the cause is the same for all components
 	for _, c := range changes {
+		var n node
+		if errNode == nil {
+			if n, errNode = r.findNode(ctx, c.settings); errNode != nil {
+				problems.Add("this node's name and addresses", "", errNode.Error(), "try again when the API server is up, or give --node-name and --node-ip")
+			}
+		}
+		if n.hasExternalHostIP { // the kubelet's list would have the sidecars listen there
+			c.nodeIPs = n.ips
+		}
 		s, ok := r.planManifest(c, &problems)
 		if !ok || errNode != nil {
 			continue
 		}
 		s.node = n
 		r.checkPortIsFree(s, &problems)
-		if errCredentials == nil { // the same cause would be reported for each component
-			s.credentials, errCredentials = r.makeCredentials(c, n)
+		if errCredentials == nil {
+			if s.credentials, errCredentials = r.makeCredentials(c, n); errCredentials != nil {
+				problems.Add("first certificates", "", errCredentials.Error(), c.credentialsFix())
+			}
 		}
 		steps = append(steps, s)
-	}
-	if errCredentials != nil {
-		problems.Add("first certificates", "", errCredentials.Error(), r.credentialsFix())
 	}
 	if err := problems.Err(); err != nil {
 		return nil, err
 	}
 	// These come last, since one downloads and the other waits.
-	r.checkImage(ctx, &problems)
+	checked := map[string]bool{}
+	for _, s := range steps {
+		if !checked[s.image] && (r.Image != "" || !sameMeaning(s.before, s.after)) {
+			checked[s.image] = true
+			r.checkImage(ctx, s.image, &problems)
+		}
+	}
 	for _, s := range steps {
 		if problems.Err() == nil {
 			r.checkIsRunning(ctx, s, &problems)
@@ -75,12 +82,14 @@ func (r *run) plan(ctx context.Context, components []component) ([]step, error) 
 	return steps, problems.Err()
 }
 
-func (r *run) credentialsFix() string {
+func (c change) credentialsFix() string {
 	switch {
-	case r.CertificatesFrom != "":
+	case c.source == givenFiles:
 		return "issue them as docs/static-pods.md describes under \"An external CA\""
-	case r.BootstrapKubeconfig != "":
-		return "make the file with \"rbacgate bootstrap-kubeconfig\"; kube-apiserver needs the CA's key or --certificates-from instead"
+	case c.isAPIServer():
+		return "kube-apiserver needs the CA's key on this node, or --certificates-from"
+	case c.source == bootstrapToken:
+		return "give --bootstrap-kubeconfig a file from \"rbacgate bootstrap-kubeconfig\""
 	}
 	return "without the CA's key on this node, give --certificates-from, or --bootstrap-kubeconfig with --authority=cluster"
 }
@@ -115,7 +124,9 @@ func (r *run) planManifest(ch change, problems *cli.Problems) (step, bool) {
 	}
 	ch.listenPort = int(listen.Port())
 	s := step{change: ch, before: before, listen: listen}
-	if s.after, err = addSidecar(before, s.change); err == nil {
+	if r.Image == "" && ch.isIn(p) {
+		s.after = before // as another release wrote it, or a person edited it
+	} else if s.after, err = addSidecar(before, s.change); err == nil {
 		_, err = r.plainManifest(c, s.after) // never go where uninstall cannot follow
 	}
 	if err != nil {
@@ -204,23 +215,23 @@ func (r *run) checkPortIsFree(s step, problems *cli.Problems) {
 	}
 }
 
-func (r *run) checkImage(ctx context.Context, problems *cli.Problems) {
+func (r *run) checkImage(ctx context.Context, image string, problems *cli.Problems) {
 	ctx, cancel := context.WithTimeout(ctx, max(r.Timeout, lookupTimeout))
 	defer cancel()
-	present, err := r.images.has(ctx, r.Image)
+	present, err := r.images.has(ctx, image)
 	switch {
 	case err != nil:
-		problems.Add("--image", r.Image, "cannot ask the container runtime for it: "+err.Error(), "make \"crictl images\" work on this node")
-	case present && r.pulledWithSecret(r.Image):
+		problems.Add("--image", image, "cannot ask the container runtime for it: "+err.Error(), "make \"crictl images\" work on this node")
+	case present && r.pulledWithSecret(image):
 		r.say("Warning: the kubelet has pulled an image of this name with a pod's pull secret. A static pod cannot have one, so the kubelet may refuse it %s.\n"+
-			"If it does, give the kubelet a credential for that registry, as docs/static-pods.md describes.", r.Image)
+			"If it does, give the kubelet a credential for that registry, as docs/static-pods.md describes.", image)
 	case present:
 	case r.DryRun:
-		r.say("%s is not on this node, and would be pulled.", r.Image)
+		r.say("%s is not on this node, and would be pulled.", image)
 	default:
-		r.say("Pulling %s", r.Image)
-		if err := r.images.pull(ctx, r.Image); err != nil {
-			problems.Add("--image", r.Image, "not on this node, and it cannot be pulled: "+err.Error(),
+		r.say("Pulling %s", image)
+		if err := r.images.pull(ctx, image); err != nil {
+			problems.Add("--image", image, "not on this node, and it cannot be pulled: "+err.Error(),
 				"correct the name, or load the image: ctr --namespace=k8s.io images import FILE")
 		}
 	}

@@ -108,7 +108,7 @@ func TestRefusalsChangeNothing(t *testing.T) {
 			"--image=a b", "--components=kube-proxy", "--node-ip=127.0.0.1,10.0.0.1:80", "--node-name=$(X)", "--timeout=0", "--sidecar-arg=v",
 			"--patches-dir=/etc/kubernetes/manifests", "--bootstrap-kubeconfig=a", "--certificates-from=b", "--check", "--patches-only",
 		}, want: []string{"10 problems", `--components="kube-proxy"`, `--node-ip="10.0.0.1:80"`}},
-		"no image": {args: []string{"--image="}, want: []string{"--image: required"}},
+		"no image": {args: []string{"--image="}, want: []string{"--image: empty"}},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {

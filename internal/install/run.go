@@ -44,9 +44,9 @@ func ThisHost() Host {
 type run struct {
 	Host
 	*Options
-	out            io.Writer
-	patchesDir     string
-	lastPatchesDir string
+	out        io.Writer
+	state      state
+	patchesDir string
 }
 
 // locked calls work while no other run can change the node.
@@ -60,7 +60,7 @@ func (h Host) locked(o *Options, out io.Writer, work func(*run) error) error {
 	if err != nil {
 		return err
 	}
-	return work(&run{h, o, out, cmp.Or(o.PatchesDir, last.PatchesDir), last.PatchesDir})
+	return work(&run{h, o, out, last, cmp.Or(o.PatchesDir, last.PatchesDir)})
 }
 
 func (r *run) say(format string, args ...any) { _, _ = fmt.Fprintf(r.out, format+"\n", args...) }

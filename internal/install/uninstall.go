@@ -91,7 +91,7 @@ func (r *run) restartWithout(ctx context.Context, c component, p pod, plain []by
 }
 
 func (r *run) patchesOf(c component) []string {
-	return []string{patchPath(r.lastPatchesDir, c), patchPath(r.patchesDir, c)}
+	return []string{patchPath(r.state.PatchesDir, c), patchPath(r.patchesDir, c)}
 }
 
 // filesOf lists all that install writes for a component, besides its manifest.
@@ -101,7 +101,7 @@ func (r *run) filesOf(c component) []string {
 
 func (r *run) forget(c component) error {
 	removeLeftovers(r.disk.path(manifestPath(c)))
-	return r.disk.remove(r.filesOf(c)...)
+	return errors.Join(r.note(c, sidecarState{}), r.disk.remove(r.filesOf(c)...))
 }
 
 // tidy removes what the sidecars shared once the last has gone. The directory

@@ -35,7 +35,7 @@ func TestFirstBoot(t *testing.T) {
 	c.step("install adds only the credentials", func(c *cluster) {
 		defer c.undisturbed(all...)()
 		c.awaitHealth("503")
-		printed = c.install(withAll)
+		printed = c.install(withAll) // the authority stays that of the patches, cluster
 		for component, manifest := range c.manifests() {
 			wantSame(c.t, manifest, patched[component])
 		}
@@ -80,7 +80,7 @@ func TestFirstBoot(t *testing.T) {
 		}
 		c.awaitStatus("200", c.url("6443", "/readyz"))
 
-		c.install(two)
+		c.install(two, "--authority=cluster")
 		for component, manifest := range c.manifests() {
 			wantSame(c.t, manifest, patched[component])
 		}

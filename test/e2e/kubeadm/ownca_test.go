@@ -93,7 +93,7 @@ func staticPodWithOwnCA(c *cluster) {
 	c.Run("kubectl", "delete", namespace, "daemonsets", "--all", "--cascade=foreground")
 	c.apply("signer.yaml")
 	stock := c.Read(manifestPath(scheduler))
-	printed := c.install(only, "--authority=own")
+	printed := c.install(only) // a first install gets the authority own
 	defer func() {
 		c.Run("rbacgate", "uninstall", only)
 		wantSame(c.t, c.Read(manifestPath(scheduler)), stock)

@@ -46,7 +46,7 @@ func TestSidecars(t *testing.T) {
 	})
 
 	c.step("three targets come up", func(c *cluster) {
-		printed = c.install(withEtcd)
+		printed = c.install(withEtcd, "--authority=cluster")
 		c.awaitScrapes(scheduler, controllerManager, etcd)
 		wantText(c.t, c.Read(manifestPath(scheduler)), handEdit)
 		c.awaitCheckSuccess(3)
@@ -71,7 +71,7 @@ func TestSidecars(t *testing.T) {
 	c.step("a second run signs again and restarts nothing", func(c *cluster) {
 		defer c.undisturbed(scheduler, controllerManager, etcd, apiServer)()
 		sidecar, before := c.PID("rbacgate", "--preset=etcd"), c.stored(etcd, certstore.Serving)
-		c.install(withEtcd)
+		c.Run("rbacgate", "install")
 		if c.stored(etcd, certstore.Serving).Leaf.Equal(before.Leaf) {
 			c.t.Fatal("the certificate is the same")
 		}
@@ -109,7 +109,7 @@ func TestSidecars(t *testing.T) {
 		c.Run("rbacgate", "uninstall", "--components="+controllerManager)
 		wantSame(c.t, c.Read(manifestPath(controllerManager)), stock[controllerManager])
 		c.Write("/run/bootstrap.conf", c.Run("rbacgate", "bootstrap-kubeconfig", "--node-name="+node.Name))
-		c.install("--components="+controllerManager, "--bootstrap-kubeconfig=/run/bootstrap.conf")
+		c.install("--components="+controllerManager, "--authority=cluster", "--bootstrap-kubeconfig=/run/bootstrap.conf")
 		c.awaitScrapes(controllerManager)
 		c.awaitIssued(controllerManager, certstore.Client)
 	})

@@ -46,7 +46,7 @@ func (c *cluster) replaceCA(issuer string) {
 		_, err := c.Try("rbacgate", "install", "--check")
 		c.wantText(fmt.Sprint(err), "has a CA that the sidecar does not trust")
 		defer c.keepsRunning(sidecar)()
-		c.install()
+		c.Run("rbacgate", "install")
 		c.awaitScrapes()
 	})
 
@@ -90,7 +90,7 @@ func (c *cluster) replaceCA(issuer string) {
 		defer c.losesNoScrape(controllerManager)()
 		c.wantText(c.Run("rbacgate", "install", "--check"), controllerManager+": warning: it still trusts a CA")
 		c.awaitStatus("200", ports()[controllerManager], "/metrics", "--cert", oldAdmin)
-		c.install()
+		c.Run("rbacgate", "install")
 		c.awaitStatus("401", ports()[controllerManager], "/metrics", "--cert", oldAdmin)
 		c.wantText(c.Run("rbacgate", "install", "--check"), controllerManager+": ok")
 		c.awaitScrapes()

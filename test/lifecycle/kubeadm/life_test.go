@@ -75,7 +75,7 @@ func newClusterWithLastRelease(t *testing.T, authority string) *cluster {
 	image := c.LoadRelease()
 	c.Run("helm", "install", "rbacgate", filepath.Join(tools.ReleaseSource(t), "deploy", "chart"), namespace, "--create-namespace",
 		"--set=image.tag="+tools.ReleaseCommit, "--set=presets.kube-controller-manager.enabled=false")
-	c.Run(tools.ReleaseBinary(t), "install", "--image="+image, "--components="+c.sidecars)
+	c.Run(tools.ReleaseBinary(t), "install", "--image="+image, "--components="+c.sidecars, "--authority=cluster")
 	c.awaitScrapes()
 	return c
 }
@@ -91,7 +91,7 @@ func (c *cluster) upgradeGates() (printed string) {
 		printed = c.install("--authority=own")
 		c.trust(c.ownCA())
 	} else {
-		printed = c.install()
+		printed = c.install() // the node keeps its authority
 		c.Run("sh", "-c", helm, chart.Path(c.t, "chart"))
 		c.awaitRollout()
 	}
