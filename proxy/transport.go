@@ -90,6 +90,13 @@ func (u *upstream) newTransport(config *tls.Config, http2 bool) *http.Transport 
 	}
 	if http2 && u.H2C {
 		t.Protocols.SetUnencryptedHTTP2(true)
+		t.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			conn, err := u.dial(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return &smallFrames{Conn: conn}, nil
+		}
 	} else {
 		t.Protocols.SetHTTP1(true)
 		t.Protocols.SetHTTP2(http2)

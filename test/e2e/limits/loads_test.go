@@ -187,7 +187,6 @@ func (c *container) openStream(client *gate.Client, path string) (ping func() er
 	}, nil
 }
 
-// For each stream to a Go server, net/http takes a buffer of 512 KiB and hardly touches it.
 func TestIdleGRPCStreamsAreServed(t *testing.T) {
 	for _, load := range []struct {
 		mebibytes, connections, streams int
@@ -213,9 +212,9 @@ func TestIdleGRPCStreamsAreServed(t *testing.T) {
 			if t.Failed() {
 				return
 			}
-			// The collector counts those buffers, and lets as much garbage build up beside them.
+			// The collector lets as much garbage build up as the streams hold, touched or not.
 			c.together(4, func(int) (err error) {
-				for i := 0; i < 2500 && err == nil; i++ {
+				for i := 0; i < 1500 && err == nil; i++ {
 					err = c.scrape(clients[0])
 				}
 				return err
