@@ -83,7 +83,7 @@ func fixCertificates(t *testing.T, release *chart.Release, worker *gate.Gate) {
 	setReady(h, approver, 1)
 	awaitUntrusted(t, onWorker, "rbacgate-serving-worker-", "Pending: ", "--allowed-cidrs=CIDRS").runFix(t, "CIDRS", "127.0.0.0/8")
 	h.Kubectl("annotate", approver, ours, "meta.helm.sh/release-name=gates")
-	check(t, worker.URL("kube-proxy")).expect(t, failsTrust, onWorker, "helm upgrade", "'--set=approver.allowedCIDRs={CIDRS}' gates deploy/chart")
+	check(t, worker.URL("kube-proxy")).expect(t, failsTrust, onWorker, "helm upgrade", "'--set=approver.allowedCIDRs={CIDRS}' --set=certificates.authority=cluster gates deploy/chart")
 	process.Stop()
 
 	process = release.StartApprover()
