@@ -120,7 +120,7 @@ func TestReloadOfAnAuthorizationFile(t *testing.T) {
 	s, fixed := serve(t, "--config-file="+path, "--reload-config", reloadFast), serve(t, "--config-file="+path, reloadFast)
 	client := withToken(t, account.Token)
 	client.Expect(s.url+"/metrics", 200)
-	reloadTo(t, s.Gate, path, "authorization: {resourceAttributes: {resource: secrets, verb: get}}")
+	reloadTo(t, s.Gate, path, "authorization: {resourceAttributes: {resource: secrets, team: a}}")
 	client.Expect(s.url+"/metrics", 403) // though its permission on the path is cached
 	s.WaitLog("unknown key, ignored")
 	client.Expect(fixed.url+"/metrics", 200)
