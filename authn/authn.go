@@ -24,13 +24,13 @@ func rejected(format string, args ...any) error {
 }
 
 // New returns an authenticator that tries the client certificate and then the
-// bearer token, as the API server does.
+// bearer token, in its header or a WebSocket's subprotocol, as the API server does.
 //
 // clientCAs returns the CAs of client certificates, the same pointer until they
 // change; while it returns nil, certificates are ignored. tokens must report a
 // bad token as ErrRejected.
 func New(clientCAs func() *x509.CertPool, tokens authenticator.Token) authenticator.Request {
-	return Chain{NewClientCertificate(clientCAs), bearertoken.New(tokens)}
+	return Chain{NewClientCertificate(clientCAs), bearertoken.New(tokens), webSocketToken(tokens)}
 }
 
 // Chain tries authenticators in order, and the first that accepts decides. An

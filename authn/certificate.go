@@ -95,7 +95,7 @@ func userOf(leaf *x509.Certificate) (*authenticator.Response, error) {
 	}
 	caller := &user.DefaultInfo{
 		Name:   leaf.Subject.CommonName,
-		Groups: withAuthenticated(leaf.Subject.CommonName, leaf.Subject.Organization),
+		Groups: WithAuthenticated(leaf.Subject.CommonName, leaf.Subject.Organization),
 		Extra:  map[string][]string{user.CredentialIDKey: {fmt.Sprintf("X509SHA256=%x", sha256.Sum256(leaf.Raw))}},
 	}
 	for _, name := range leaf.Subject.Names {
@@ -137,7 +137,8 @@ func vouchedFor(candidates []*x509.Certificate, roots *x509.CertPool, now time.T
 	}
 }
 
-func withAuthenticated(name string, groups []string) []string {
+// WithAuthenticated adds system:authenticated to a user's groups where the API server would.
+func WithAuthenticated(name string, groups []string) []string {
 	if name == user.Anonymous || slices.Contains(groups, user.AllAuthenticated) || slices.Contains(groups, user.AllUnauthenticated) {
 		return groups
 	}

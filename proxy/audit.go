@@ -1,9 +1,9 @@
 package proxy
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
-	"net/http"
 	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -24,16 +24,30 @@ const (
 	maxAuditText = 1024
 )
 
-// auditEvent describes the decision on an authorized route; refused is nil if the
-// request may go on. It is made before the handler runs, so an open stream is on record.
-//
-// Nothing in it comes from the query, or from a credential. That rules out the values
-// of rewrites, and the causes of errors, which other servers write and may quote those.
+// audit records a decision on an authorized route; refused is nil if the request may go
+// on. That is recorded before the handler runs, so an open stream is on record. If it
+// is refused later, a second event has the same ID.
+func (x *exchange) audit(refused *refusal) {
+	log := x.gate.audit
+	if log == nil || x.route == nil || x.caller == nil && !log.AdmitsAnonymous() {
+		return
+	}
+	if x.auditID == "" {
+		x.auditID = newAuditID()
+	}
+	log.Record(x.auditEvent(refused))
+}
+
+// auditEvent has nothing from a credential, and from the query only the values of rewrites.
+// It leaves out the causes of errors, which other servers write and may quote those.
 func (x *exchange) auditEvent(refused *refusal) *auditv1.Event {
-	need := x.permission(route.AnyValue)
+	need := x.permission(x.route, cmp.Or(strings.Join(x.values, ","), route.AnyValue)) // no value has a comma
+	if refused != nil && refused.need != nil {
+		need = refused.need
+	}
 	event := &auditv1.Event{
 		TypeMeta: metav1.TypeMeta{APIVersion: "audit.k8s.io/v1", Kind: "Event"},
-		Level:    auditv1.LevelMetadata, Stage: auditv1.StageRequestReceived, AuditID: newAuditID(),
+		Level:    auditv1.LevelMetadata, Stage: auditv1.StageRequestReceived, AuditID: x.auditID,
 		RequestURI: clip(x.request.URL.EscapedPath()), Verb: need.Verb,
 		User: userInfo(x.caller), SourceIPs: []string{x.from}, UserAgent: clip(x.request.UserAgent()),
 		RequestReceivedTimestamp: metav1.NewMicroTime(x.started), StageTimestamp: metav1.NowMicro(),
@@ -54,9 +68,8 @@ func (x *exchange) auditEvent(refused *refusal) *auditv1.Event {
 		return event
 	}
 
-	if refused.status == http.StatusForbidden {
-		refused = denied(need, "") // whose message has no value in it
-		event.Annotations[annotationDecision], event.Annotations[annotationReason] = "forbid", clip(x.reason)
+	if refused.need != nil {
+		event.Annotations[annotationDecision], event.Annotations[annotationReason] = "forbid", clip(refused.why)
 	}
 	event.Annotations["rbacgate.internal/decision"] = refused.decision
 	event.Stage = auditv1.StageResponseComplete

@@ -3,8 +3,10 @@ package proxy_test
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	"sigs.k8s.io/yaml"
@@ -68,21 +70,40 @@ func TestAuditHasEachDecision(t *testing.T) {
 	}
 }
 
-func TestAuditLeavesOutRewriteValues(t *testing.T) {
+func TestAuditHasTheValuesThatWereAuthorized(t *testing.T) {
 	t.Parallel()
 	g := setup{audited: true, flags: []string{rewrites(t, "byQueryParameter: {name: ns}, byHttpHeader: {name: X-Ns}")}}.serve(t)
-	g.expect(t, 200, text("GET /?ns=private-a&ns=private-b", "", as("alice"), "X-Ns: private-c"))
-	g.expect(t, 403, text("GET /?ns=private", "", as("alice"))) // and the authorizer's reason has that word
-	g.expect(t, 400, text("GET /?ns=private,a", "", as("alice")))
-	g.expect(t, 400, text("POST /?ns=a", "ns=private", as("alice")))
+	g.expect(t, 200, text("GET /?ns=a&ns=b&key=secret", "", as("alice"), "X-Ns: c"))
+	g.expect(t, 403, text("GET /?ns=a&ns=private", "", as("alice")))
+	g.expect(t, 400, text("GET /?ns=secret,a", "", as("alice")))
+	g.expect(t, 401, text("GET /?ns=secret", ""))
+	g.expect(t, 400, text("POST /?ns=d", "ns=secret", as("alice")))
+	var got []string
 	events := g.events(t)
-	if len(events) != 4 || strings.Contains(g.audit.String(), "private") {
-		t.Fatalf("want 4 events with no value, got:\n%s", &g.audit)
-	}
 	for _, event := range events {
-		if want := (auditv1.ObjectReference{Resource: "pods", Namespace: "<value>"}); *event.ObjectRef != want {
-			t.Errorf("got %+v, want %+v", event.ObjectRef, want)
-		}
+		got = append(got, event.ObjectRef.Namespace+" "+event.Annotations["rbacgate.internal/decision"])
+	}
+	want := []string{"a,b,c allowed", "private denied", "<value> invalid", "<value> unauthenticated", "d allowed", "d invalid"}
+	if !slices.Equal(got, want) || events[4].AuditID != events[5].AuditID || strings.Contains(g.audit.String(), "secret") {
+		t.Errorf("got %q, want %q, from:\n%s", got, want, &g.audit)
+	}
+}
+
+func TestAuditLimitsOnlyUnauthenticatedCallers(t *testing.T) {
+	t.Parallel()
+	g, began := setup{audited: true}.serve(t), time.Now()
+	const each = 400
+	for range each {
+		g.expect(t, 401, text("GET /a", ""))
+		g.expect(t, 403, text("GET /a", "", as("nobody")))
+	}
+	byUser := map[string]float64{}
+	for _, event := range g.events(t) {
+		byUser[event.User.Username]++
+	}
+	limited := testkit.Sum(t, g.metrics, "rbacgate_audit_events_total", "result=limited")
+	if byUser["nobody"] != each || byUser[""] < 100 || byUser[""] > 100+10*time.Since(began).Seconds() || byUser[""]+limited != each {
+		t.Errorf("events by user: %v, and %v limited", byUser, limited)
 	}
 }
 

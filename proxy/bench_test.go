@@ -16,7 +16,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rbacgate/rbacgate/authn"
-	"github.com/rbacgate/rbacgate/authz"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
@@ -40,7 +39,7 @@ func BenchmarkProxy(b *testing.B) {
 	table := testkit.MustCompile(b, "--secure-listen-address=:0", "--upstream="+upstream.URL).Table
 	p := newProcess(Options{
 		Table: table, Identity: servingOnly{serving}, Log: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry(),
-		Authenticator: authn.New(GuardOptions{}.clientCAs(), authn.NewTokenReview(reviewer, nil)), Authorizer: authz.NewSubjectAccessReview(reviewer),
+		Authenticator: authn.New(GuardOptions{}.clientCAs(), reviewer.Tokens(nil)), Authorizer: reviewer.Access(),
 	})
 	s := serverOf(b, p, table.Listeners[0])
 	socket, err := net.Listen("tcp", "127.0.0.1:0")

@@ -25,6 +25,8 @@
 //     A route's zero value is "authorized", with no methods and no local rules.
 //   - What is authorized is what is handled. The path and query go on byte for
 //     byte, and one that could be read as something else is refused.
+//   - A request lasts only as long as its permission, which stream.go asks for again.
+//     What Kubernetes grants to every account, for its own API, is no permission.
 //   - The caller's token never reaches the handler. A forwarded request is edited
 //     after hop-by-hop headers are dropped, so a caller can neither add an
 //     identity nor take ours away.

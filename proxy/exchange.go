@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"net/http"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/rbacgate/rbacgate/internal/conns"
@@ -24,6 +26,8 @@ type exchange struct {
 	conn    *conns.Conn
 	from    string
 	request *http.Request
+	// cancel ends the request's context.
+	cancel  context.CancelFunc
 	reply   reply
 	started time.Time
 
@@ -31,8 +35,12 @@ type exchange struct {
 	caller   user.Info
 	decision string
 	refusal  *refusal
-	// reason is the authorizer's, if it gave one.
-	reason string
+	// countedAs, if set, stands in the metric and the log for the status that was sent.
+	countedAs int
+	// values fill the route's templates, and reason is why the one permission was granted.
+	values  []string
+	reason  string
+	auditID types.UID
 	// upload is set once an HTTP/1 body is forwarded.
 	upload *upload
 }
@@ -47,7 +55,8 @@ func exchangeOf(ctx context.Context) *exchange {
 func (g *gate) begin(w http.ResponseWriter, r *http.Request) *exchange {
 	x := &exchange{gate: g, conn: conns.Of(r.Context()), started: time.Now()}
 	x.from, _, _ = net.SplitHostPort(r.RemoteAddr)
-	x.request = r.WithContext(review.ForRequest(context.WithValue(r.Context(), exchangeKey{}, x), x.from))
+	ctx, cancel := context.WithCancel(context.WithValue(r.Context(), exchangeKey{}, x))
+	x.request, x.cancel = r.WithContext(review.ForRequest(ctx, x.from)), cancel
 	x.reply.ResponseWriter = w
 	if r.ProtoMajor == 2 {
 		x.reply.stream = x.conn
@@ -60,12 +69,16 @@ func (x *exchange) callerLeft() bool { return x.request.Context().Err() != nil }
 
 // end must be deferred: it also sees a panic, which is how a handler aborts its reply.
 func (x *exchange) end() {
-	aborted := x.recovered(recover())
+	defer x.cancel()
+	aborted := x.conclude(recover(), x.reply.handled())
 	if x.upload != nil {
 		defer x.upload.end(&x.reply) // last, since its deadline cancels the request
 	}
 	x.reply.finish()
 	x.conn.EndRequest()
+	if x.refusal != nil && x.refusal.decision != "" {
+		x.audit(x.refusal)
+	}
 	x.gate.observer.record(x)
 	if aborted {
 		if !x.request.ProtoAtLeast(1, 1) {
@@ -76,35 +89,33 @@ func (x *exchange) end() {
 	}
 }
 
-// recovered accounts for a panic, and reports whether the reply must be broken off.
-func (x *exchange) recovered(value any) bool {
-	err, _ := value.(error)
+// conclude accounts for a panic or a cut, and reports whether the reply must be broken off.
+func (x *exchange) conclude(panicValue any, refused *refusal) bool {
+	err, _ := panicValue.(error)
 	switch {
-	case value == nil:
+	case panicValue != nil && !errors.Is(err, http.ErrAbortHandler):
+		refused = panicked(panicValue)
+	case refused != nil:
+	case panicValue == nil:
 		return false
-	case !errors.Is(err, http.ErrAbortHandler):
-		x.refusal = panicked(value)
-		if !x.reply.begun() {
-			clear(x.reply.Header())
-			x.refuse(x.refusal)
-			return false
-		}
 	case x.callerLeft():
-		x.reply.status = statusCallerLeft
+		x.countedAs = statusCallerLeft
 		return true
 	default:
-		x.refusal = upstreamFailed(errors.New("the reply broke off before its end"))
+		refused = upstreamFailed(errors.New("the reply broke off before its end"))
 	}
-	x.reply.status = x.refusal.status
+	if !x.reply.begun() {
+		clear(x.reply.Header())
+		x.refuse(refused)
+		return false
+	}
+	x.refusal, x.decision, x.countedAs = refused, cmp.Or(refused.decision, x.decision), refused.status
 	return true
 }
 
 func (x *exchange) refuse(r *refusal) {
-	x.refusal = r
-	if r.decision != "" {
-		x.decision = r.decision
-	}
-	if x.reply.hijacked {
+	x.refusal, x.decision, x.countedAs = r, cmp.Or(r.decision, x.decision), 0
+	if x.reply.tunnel != nil {
 		return
 	}
 	header := x.reply.Header()
@@ -114,7 +125,7 @@ func (x *exchange) refuse(r *refusal) {
 	x.say(r.status, r.Error())
 	// What failed only because the caller hung up is not the API server's or the upstream's error.
 	if r.status > http.StatusInternalServerError && x.callerLeft() {
-		x.reply.status = statusCallerLeft
+		x.countedAs = statusCallerLeft
 	}
 }
 

@@ -106,19 +106,11 @@ func (f *forwarding) rewrite(r *httputil.ProxyRequest) {
 			out.Header[name] = values
 		}
 	}
-	// An upstream needs this one for redirects and secure cookies.
-	if out.Header.Get("X-Forwarded-Proto") == "" && !route.IsOneOf("X-Forwarded-Proto", f.headers.reserved) {
-		scheme := "https"
-		if in.TLS == nil {
-			scheme = "http"
-		}
-		out.Header["X-Forwarded-Proto"] = []string{scheme}
-	}
 	forwardedFor := f.from
 	if earlier := in.Header["X-Forwarded-For"]; len(earlier) > 0 {
 		forwardedFor = strings.Join(earlier, ", ") + ", " + forwardedFor
 	}
-	out.Header["X-Forwarded-For"] = []string{forwardedFor}
+	f.headers.setForwarded(out.Header, forwardedFor, in.TLS == nil)
 
 	if f.route.Access != route.Authorized {
 		return

@@ -25,13 +25,13 @@ type frontend struct {
 
 func (p *process) newFrontend(listener *route.Listener, old *frontend) (*frontend, error) {
 	f := &forwarder{process: p, headers: newHeaderFilter(p.Table.Settings, listener)}
-	g := &gate{Guard: &Guard{listener, p.Authenticator, p.Authorizer, p.observer}, next: f, audit: p.Audit}
+	g := &gate{Guard: &Guard{listener, p.Authenticator, p.Authorizer, p.observer}, next: f, audit: p.Audit, replaced: make(chan struct{})}
 	if listener.Upstream != nil {
 		var err error
 		if f.upstream, err = newUpstream(listener.Upstream, cmp.Or(old, &frontend{}).upstream, p.Identity, p.Files, p.Log); err != nil {
 			return nil, err
 		}
-		g.probes = newProber(f.upstream.URL, f.upstream, f.upstream.Timeout)
+		g.probes = newProber(f.upstream.URL, f.upstream, f.headers.probeHeader(listener), f.upstream.Timeout)
 	}
 	return &frontend{g, f.upstream}, nil
 }
@@ -51,7 +51,12 @@ func (p *process) use(table *route.Table) error {
 	}
 	p.frontends.Store(&next)
 	for name, f := range old {
-		if f != next[name] && f.upstream != nil {
+		if f == next[name] {
+			continue
+		}
+		f.successor = next[name].gate
+		close(f.replaced)
+		if f.upstream != nil {
 			f.upstream.retire()
 		}
 	}

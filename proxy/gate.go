@@ -24,6 +24,12 @@ const (
 	reviewsAtOnce = 32
 )
 
+// access decides what the routes' own rules do not grant, as review.Access does.
+type access interface {
+	Authorize(context.Context, authorizer.Attributes) (review.Verdict, error)
+	Reauthorize(context.Context, authorizer.Attributes) (review.Verdict, error)
+}
+
 // gate is a Guard in front of one handler.
 type gate struct {
 	*Guard
@@ -31,6 +37,9 @@ type gate struct {
 	probes *prober
 	// audit is nil if there is no audit log.
 	audit *audit.Log
+	// replaced closes once a reload has set successor. It is nil where there are no reloads.
+	replaced  chan struct{}
+	successor *gate
 }
 
 func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -42,9 +51,9 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // handle is a request's whole way: check the path and route it, authenticate,
-// authorize, and only then call the handler.
-func (g *gate) handle(x *exchange) *refusal {
-	if refused := g.match(x); refused != nil {
+// authorize, and only then call the handler, for as long as the permission lasts.
+func (g *gate) handle(x *exchange) (refused *refusal) {
+	if x.route, refused = g.match(x.request); refused != nil {
 		return refused
 	}
 	switch x.route.Access {
@@ -55,56 +64,57 @@ func (g *gate) handle(x *exchange) *refusal {
 		}
 	case route.Public:
 		x.decision = "public"
-	default:
-		refused := g.admit(x)
-		if g.audit != nil {
-			g.audit.Record(x.auditEvent(refused))
+		if g.replaced != nil {
+			x.keepAuthorized(nil)
 		}
-		if refused != nil {
+	default:
+		if refused = g.admit(x); refused != nil {
 			return refused
 		}
 		x.decision = "allowed"
+		x.audit(nil)
 	}
 	g.next.ServeHTTP(&x.reply, x.request)
 	return nil
 }
 
-func (g *gate) match(x *exchange) *refusal {
+func (g *gate) match(r *http.Request) (*route.Route, *refusal) {
 	fields := 0
-	for _, values := range x.request.Header {
+	for _, values := range r.Header {
 		fields += len(values)
 	}
 	if fields > maxHeaderFields {
-		return invalid(http.StatusRequestHeaderFieldsTooLarge, fmt.Errorf("more than %d header fields", maxHeaderFields))
+		return nil, invalid(http.StatusRequestHeaderFieldsTooLarge, fmt.Errorf("more than %d header fields", maxHeaderFields))
 	}
 
-	var err error
-	if x.route, err = g.listener.Match(x.request.Method, x.request.URL); err == nil {
-		return nil
+	found, err := g.listener.Match(r.Method, r.URL)
+	if err == nil {
+		return found, nil
 	}
 	if wrongMethod, ok := errors.AsType[*route.MethodError](err); ok {
-		return notFound(http.StatusMethodNotAllowed, err).with("Allow", strings.Join(wrongMethod.Allowed, ", "))
+		return nil, notFound(http.StatusMethodNotAllowed, err).with("Allow", strings.Join(wrongMethod.Allowed, ", "))
 	}
 	if errors.Is(err, route.ErrNoRoute) {
-		return notFound(http.StatusNotFound, err)
+		return nil, notFound(http.StatusNotFound, err)
 	}
-	return invalid(http.StatusBadRequest, err)
+	return nil, invalid(http.StatusBadRequest, err)
 }
 
 func (g *gate) admit(x *exchange) *refusal {
 	if refused := g.authenticate(x); refused != nil {
 		return refused
 	}
-	values, err := rewriteValues(x.route.Resource, x.request)
-	if err != nil {
+	var err error
+	if x.values, err = rewriteValues(x.route.Resource, x.request); err != nil {
 		return invalid(http.StatusBadRequest, err)
 	}
-	if refused := g.authorizeAll(x, values); refused != nil {
+	needs := x.permissions(x.route, x.values)
+	if refused := g.authorizeAll(x, needs); refused != nil {
 		return refused
 	}
 	x.conn.Allowed(x.caller.GetName())
-	// Only now is the caller worth reading a body for.
-	return checkForm(x.route.Resource, x.request, values)
+	x.keepAuthorized(needs)
+	return x.watchForm()
 }
 
 func (g *gate) authenticate(x *exchange) *refusal {
@@ -123,62 +133,65 @@ func (g *gate) authenticate(x *exchange) *refusal {
 	return nil
 }
 
-// authorizeAll checks the permission for every value, and stops at the first refusal.
-func (g *gate) authorizeAll(x *exchange, values []string) *refusal {
-	if len(values) == 1 {
-		return g.authorize(x.request.Context(), x, values[0])
+// authorizeAll checks every permission, and stops at the first refusal.
+func (g *gate) authorizeAll(x *exchange, needs []*authorizer.AttributesRecord) (refused *refusal) {
+	if len(needs) == 1 {
+		x.reason, refused = g.authorize(x.request.Context(), x.route, needs[0])
+		return refused
 	}
 	reviews, ctx := errgroup.WithContext(x.request.Context())
 	reviews.SetLimit(reviewsAtOnce)
-	for _, value := range values {
+	for _, need := range needs {
 		reviews.Go(func() error {
 			if err := ctx.Err(); err != nil {
 				return undecided(stageAuthorization, err)
 			}
-			if refused := g.authorize(ctx, x, value); refused != nil {
+			if _, refused := g.authorize(ctx, x.route, need); refused != nil {
 				return refused
 			}
 			return nil
 		})
 	}
-	refused, _ := errors.AsType[*refusal](reviews.Wait())
+	refused, _ = errors.AsType[*refusal](reviews.Wait())
 	return refused
 }
 
-// authorize checks one permission; value fills the route's templates.
-func (g *gate) authorize(ctx context.Context, x *exchange, value string) *refusal {
-	need := x.permission(value)
-	if x.route.Rules.Allow(need) {
-		x.explain("allowed by a rule in the gate's config file")
-		return nil
+// authorize checks one permission, and returns why it was granted.
+func (g *gate) authorize(ctx context.Context, on *route.Route, need *authorizer.AttributesRecord) (string, *refusal) {
+	if on.Rules.Allow(need) {
+		return "allowed by a rule in the gate's config file", nil
 	}
-
-	decision, reason, err := g.authorizer.Authorize(ctx, need)
-	x.explain(reason)
+	verdict, err := g.authorizer.Authorize(ctx, need)
 	switch {
 	case err != nil:
-		return undecided(stageAuthorization, err)
-	case decision != authorizer.DecisionAllow:
-		return denied(need, reason)
+		return "", undecided(stageAuthorization, err)
+	case !verdict.Allowed:
+		return "", denied(need, verdict.Reason)
 	}
-	return nil
+	return verdict.Reason, nil
 }
 
-// explain keeps an authorizer's reason for the audit log. With rewrites there
-// is one for each value, all at once, and any may quote its value.
-func (x *exchange) explain(reason string) {
-	if !x.route.Resource.Rewrites() {
-		x.reason = reason
+// permissions are what a route asks of the caller: for each value, the method's verb and the resource's own.
+func (x *exchange) permissions(on *route.Route, values []string) (needs []*authorizer.AttributesRecord) {
+	for _, value := range values {
+		need := x.permission(on, value)
+		needs = append(needs, need)
+		if r := on.Resource; r != nil && r.Verb != "" && r.Verb != need.Verb {
+			second := *need
+			second.Verb = r.Verb
+			needs = append(needs, &second)
+		}
 	}
+	return needs
 }
 
-// permission is what the route asks of the caller.
-func (x *exchange) permission(value string) *authorizer.AttributesRecord {
-	need := &authorizer.AttributesRecord{Path: cmp.Or(x.route.AuthorizeAs, x.request.URL.Path)}
-	if x.route.Resource != nil {
-		need = x.route.Resource.Attributes(value)
+// permission is the one for the method; value fills the route's templates.
+func (x *exchange) permission(on *route.Route, value string) *authorizer.AttributesRecord {
+	need := &authorizer.AttributesRecord{Path: cmp.Or(on.AuthorizeAs, x.request.URL.Path)}
+	if on.Resource != nil {
+		need = on.Resource.Attributes(value)
 	}
-	need.User, need.Verb = x.caller, cmp.Or(x.route.Verb, verbOf(x.request.Method))
+	need.User, need.Verb = x.caller, cmp.Or(on.Verb, verbOf(x.request.Method))
 	return need
 }
 

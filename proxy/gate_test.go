@@ -136,7 +136,7 @@ func TestProbeSharesOneRequestAndRevealsOnlyTheStatus(t *testing.T) {
 		if r.body != want.body || r.Header.Get("X-Leak") != "" || len(r.asked) > 0 || len(r.forwarded) != 1 {
 			t.Fatalf("%s: got %v %q", path, r.Header, r.body)
 		}
-		if seen := r.forwarded[0]; seen.RequestURI != path || len(seen.Header) != 1 || seen.body != "" || seen.Host == "app.example" {
+		if seen := r.forwarded[0]; seen.RequestURI != path || len(seen.Header) != 3 || seen.body != "" || seen.Host == "app.example" {
 			t.Errorf("the upstream got %s %v from %s", seen.RequestURI, seen.Header, seen.Host)
 		}
 	}

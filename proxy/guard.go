@@ -13,11 +13,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/client-go/rest"
 
 	"github.com/rbacgate/rbacgate/authn"
-	"github.com/rbacgate/rbacgate/authz"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/route"
@@ -28,7 +26,7 @@ import (
 type Guard struct {
 	listener      *route.Listener
 	authenticator authenticator.Request
-	authorizer    authorizer.UnconditionalAuthorizer
+	authorizer    access
 	observer      *observer
 }
 
@@ -62,8 +60,8 @@ func newGuard(ctx context.Context, config *rest.Config, options GuardOptions) (*
 	reviewer := review.New(api, options.reviews(), log, metrics)
 	g := &Guard{
 		listener:      &route.Listener{Name: "default", Routes: routes},
-		authenticator: authn.New(options.clientCAs(), authn.NewTokenReview(reviewer, slices.Clone(options.Audiences))),
-		authorizer:    authz.NewSubjectAccessReview(reviewer),
+		authenticator: authn.New(options.clientCAs(), reviewer.Tokens(slices.Clone(options.Audiences))),
+		authorizer:    reviewer.Access(),
 		observer:      newObserver(log, metrics),
 	}
 	if options.Registerer != nil {
@@ -80,6 +78,9 @@ func newGuard(ctx context.Context, config *rest.Config, options GuardOptions) (*
 // Put it outside anything that changes the path, such as http.StripPrefix, and not
 // inside another Guard, which would leave it no token.
 //
+// If the caller loses the permission while next runs, the request's context is cancelled,
+// its reads and writes fail, and a connection that next has hijacked is closed.
+//
 // If next is nil, or the Guard did not come from NewGuard, every request gets 500.
 func (g *Guard) Wrap(next http.Handler) http.Handler {
 	if g == nil || g.listener == nil || next == nil {
@@ -89,9 +90,16 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 	}
 	stripped := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		headerFilter{}.strip(r.Header)
+		earlier := r.MultipartForm
+		defer func() {
+			// net/http removes the temporary files only of the request that it made.
+			if r.MultipartForm != nil && r.MultipartForm != earlier {
+				_ = r.MultipartForm.RemoveAll()
+			}
+		}()
 		next.ServeHTTP(w, r)
 	})
-	guarded := &gate{Guard: g, next: stripped, probes: newProber(&url.URL{Scheme: "http", Host: "localhost"}, inProcess{next}, 0)}
+	guarded := &gate{Guard: g, next: stripped, probes: newProber(&url.URL{Scheme: "http", Host: "localhost"}, inProcess{next}, nil, 0)}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		own := *r // the original is not ours to change
 		own.Header = r.Header.Clone()

@@ -9,7 +9,9 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -24,7 +26,9 @@ import (
 )
 
 // fakeAPIServer takes the token "secret-NAME" for NAME. Alice may do all, and anyone may use the resource "open".
+// The user "once" is allowed by one review. Every authenticated user may get /api/v1.
 func fakeAPIServer() (config *rest.Config, stop func()) {
+	var granted atomic.Bool
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasSuffix(r.URL.Path, "/tokenreviews") {
 			var review authenticationv1.TokenReview
@@ -35,7 +39,9 @@ func fakeAPIServer() (config *rest.Config, stop func()) {
 		}
 		var review authorizationv1.SubjectAccessReview
 		_ = json.NewDecoder(r.Body).Decode(&review)
-		review.Status.Allowed = review.Spec.User == "alice" || review.Spec.ResourceAttributes != nil && review.Spec.ResourceAttributes.Resource == "open"
+		review.Status.Allowed = review.Spec.User == "alice" || review.Spec.User == "once" && !granted.Swap(true) ||
+			slices.Contains(review.Spec.Groups, "system:authenticated") && review.Spec.NonResourceAttributes != nil && review.Spec.NonResourceAttributes.Path == "/api/v1" ||
+			review.Spec.ResourceAttributes != nil && review.Spec.ResourceAttributes.Resource == "open"
 		_ = json.NewEncoder(w).Encode(review)
 	}))
 	return &rest.Config{Host: server.URL}, server.Close
@@ -93,6 +99,7 @@ func TestGuard(t *testing.T) {
 			{"GET /metrics", "", "401"}, {"GET /metrics", "junk", "401"}, {"GET /metrics", "secret-bob", "403"},
 			{"GET /metrics", "secret-alice", alice}, {"GET /metrics", "secret-alice", alice}, {"GET /a/../b", "secret-alice", "400"},
 			{"GET /healthz", "", "200 ok"}, {"GET /readyz?skip", "secret-alice", "503 not ok"}, {"POST /healthz", "", "401"},
+			{"GET /api/v1", "secret-bob", "403"}, {"GET /api/v1", "secret-alice", alice},
 		}},
 		"no probes": {proxy.GuardOptions{ProbePaths: []string{}}, [][3]string{{"GET /healthz", "", "401"}}},
 		"public paths": {proxy.GuardOptions{PublicPaths: []string{"/", "/static/**"}}, [][3]string{

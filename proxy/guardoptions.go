@@ -24,14 +24,13 @@ type GuardOptions struct {
 	//
 	// That call is the Guard's own GET for the host localhost, with no RemoteAddr, TLS
 	// state or context values. If the handler redirects it to another of its paths,
-	// that is called too, with no Caller, and gives the status.
+	// or to https, that is called too, with no Caller, and gives the status.
 	ProbePaths []string
 	// PublicPaths are open to anyone, for every method. Each is an exact path, or
 	// a prefix such as /static/**.
 	PublicPaths []string
 	// Resource, if set, is what callers need permission on, in place of the path.
-	// A grant on a path holds for every server that asks about it, and Kubernetes
-	// grants some, such as /apis/*, to all accounts. A resource can be yours alone.
+	// A grant on a path holds for every server that asks about it. A resource can be yours alone.
 	Resource *Resource
 
 	// Audiences are those of which a token must be meant for one. With none, it

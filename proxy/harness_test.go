@@ -51,6 +51,9 @@ type gate struct {
 	stop          func() error
 	// reload serves what the gate's flags give with more after them.
 	reload func(more ...string) error
+	// use serves any table whose flags begin with listening.
+	use       func(*route.Table) error
+	listening []string
 
 	clientCAs      atomic.Pointer[x509.CertPool]
 	ownCertificate atomic.Pointer[tls.Certificate]
@@ -87,18 +90,20 @@ func (s setup) serve(t testing.TB) *gate {
 	flags := append([]string{
 		"--insecure-listen-address=127.0.0.1:0", "--secure-listen-address=127.0.0.1:0", "--upstream=" + s.startUpstream(t, g),
 	}, s.flags...)
+	g.listening = flags[:3:3]
 	log := slog.New(slog.NewTextHandler(&g.log, nil))
 	g.files = reload.NewPoller(time.Hour, log, g.metrics)
 	options := proxy.Options{
 		Table: testkit.MustCompile(t, flags...).Table, Identity: g, Files: g.files, Log: log, Metrics: g.metrics,
 		Authenticator: authn.New(g.clientCAs.Load, authenticator.TokenFunc(authenticate)),
-		Authorizer: authorizer.AuthorizerFunc(func(ctx context.Context, need authorizer.Attributes) (authorizer.Decision, string, error) {
+		Authorizer: access(func(need authorizer.Attributes) (review.Verdict, error) {
 			if s.onAuthorize != nil {
 				s.onAuthorize()
 			}
-			return g.authorize(ctx, need)
+			return g.authorize(need)
 		}),
 		Reload: reloader(func(apply func(*route.Table) error) {
+			g.use = apply
 			g.reload = func(more ...string) error { return apply(testkit.MustCompile(t, slices.Concat(flags, more)...).Table) }
 		}),
 	}
@@ -119,7 +124,10 @@ func (s setup) serve(t testing.TB) *gate {
 
 func (s setup) startUpstream(t testing.TB, g *gate) string {
 	upstream := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			return // the gate broke it off
+		}
 		g.mu.Lock()
 		g.forwarded = append(g.forwarded, forwarded{r.Clone(context.Background()), string(body)})
 		g.mu.Unlock()
@@ -186,17 +194,30 @@ func authenticate(_ context.Context, token string) (*authenticator.Response, boo
 	}
 }
 
-func (g *gate) authorize(_ context.Context, need authorizer.Attributes) (authorizer.Decision, string, error) {
+// access answers a stream too, for a second.
+type access func(authorizer.Attributes) (review.Verdict, error)
+
+func (a access) Authorize(_ context.Context, need authorizer.Attributes) (review.Verdict, error) {
+	return a(need)
+}
+
+func (a access) Reauthorize(_ context.Context, need authorizer.Attributes) (review.Verdict, error) {
+	verdict, err := a(need)
+	verdict.Until = time.Now()
+	return verdict, err
+}
+
+func (g *gate) authorize(need authorizer.Attributes) (review.Verdict, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.asked = append(g.asked, need)
 	switch name := need.GetUser().GetName(); {
 	case name == "undecided":
-		return authorizer.DecisionAllow, "", errors.New("private cause")
+		return review.Verdict{Allowed: true}, errors.New("private cause")
 	case name == "nobody" || need.GetNamespace() == "private":
-		return authorizer.DecisionNoOpinion, "private cause", nil
+		return review.Verdict{Reason: "private cause"}, nil
 	}
-	return authorizer.DecisionAllow, "", nil
+	return review.Verdict{Allowed: true}, nil
 }
 
 // result is a reply, and what led to it.

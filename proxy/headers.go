@@ -9,6 +9,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"github.com/rbacgate/rbacgate/authn"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
@@ -41,6 +42,28 @@ func (f headerFilter) strip(header http.Header) {
 	stripWebSocketToken(header)
 }
 
+// setForwarded sets what every request to the upstream carries. It needs the scheme
+// for redirects and secure cookies.
+func (f headerFilter) setForwarded(header http.Header, from string, plaintext bool) {
+	header["X-Forwarded-For"] = []string{from}
+	if header.Get("X-Forwarded-Proto") != "" || route.IsOneOf("X-Forwarded-Proto", f.reserved) {
+		return
+	}
+	scheme := "https"
+	if plaintext {
+		scheme = "http"
+	}
+	header["X-Forwarded-Proto"] = []string{scheme}
+}
+
+// probeHeader makes a probe look like any request, from the gate itself. Without
+// it, an application that is down may redirect to https, which counts as healthy.
+func (f headerFilter) probeHeader(listener *route.Listener) http.Header {
+	header := http.Header{}
+	f.setForwarded(header, "127.0.0.1", listener.Plaintext)
+	return header
+}
+
 func isTrustedByUpstreams(header string) bool {
 	name := strings.TrimPrefix(strings.TrimPrefix(route.FoldName(header), route.GatewayPrefix), "x")
 	switch name {
@@ -69,8 +92,8 @@ func isTrustedByUpstreams(header string) bool {
 
 // stripWebSocketToken removes a token sent the way browsers send one to Kubernetes.
 func stripWebSocketToken(header http.Header) {
-	const name, tokenPrefix = "Sec-Websocket-Protocol", "base64url.bearer.authorization.k8s.io." //nolint:gosec // a prefix, not a token
-	isToken := func(text string) bool { return strings.Contains(strings.ToLower(text), tokenPrefix) }
+	const name = "Sec-Websocket-Protocol"
+	isToken := func(text string) bool { return strings.Contains(strings.ToLower(text), authn.WebSocketTokenPrefix) }
 	if !slices.ContainsFunc(header[name], isToken) {
 		return
 	}

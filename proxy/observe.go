@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"log/slog"
 	"net/http"
 	"strconv"
@@ -15,7 +16,7 @@ import (
 // observer turns each finished request into metrics and at most one log record.
 // Every label comes from the route table or a fixed list, never from a caller.
 type observer struct {
-	log      *slog.Logger
+	logger   *slog.Logger
 	requests *prometheus.CounterVec
 	duration *prometheus.HistogramVec
 	dropped  prometheus.Counter
@@ -26,7 +27,7 @@ type observer struct {
 
 func newObserver(log *slog.Logger, metrics prometheus.Registerer) *observer {
 	o := &observer{
-		log: log,
+		logger: log,
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "rbacgate_requests_total",
 			Help: "Finished requests, by listener, route pattern, the gate's decision and status code.",
@@ -46,7 +47,7 @@ func newObserver(log *slog.Logger, metrics prometheus.Registerer) *observer {
 }
 
 func (o *observer) record(x *exchange) {
-	status, took := x.reply.status, time.Since(x.started)
+	status, took := cmp.Or(x.countedAs, x.reply.status), time.Since(x.started)
 	pattern, code := "none", "other"
 	if x.route != nil {
 		pattern = x.route.Path.String()
@@ -56,9 +57,13 @@ func (o *observer) record(x *exchange) {
 	}
 	o.requests.WithLabelValues(x.gate.listener.Name, pattern, x.decision, code).Inc()
 	o.duration.WithLabelValues(x.gate.listener.Name, pattern).Observe(took.Seconds())
+	o.log(x, status, x.refusal)
+}
 
+// log takes nil for a request that was served.
+func (o *observer) log(x *exchange, status int, r *refusal) {
 	level, message, kind := slog.LevelDebug, "served", 0
-	if r := x.refusal; r != nil {
+	if r != nil {
 		level, message, kind = slog.LevelInfo, "refused", status
 		if r.stage == stageGate {
 			level = slog.LevelError
@@ -66,13 +71,13 @@ func (o *observer) record(x *exchange) {
 			level = slog.LevelWarn
 		}
 	}
-	if o.log.Enabled(x.request.Context(), level) {
-		o.limit(kind).Log(level, message, func() []slog.Attr { return attrsOf(x, took) })
+	if o.logger.Enabled(x.request.Context(), level) {
+		o.limit(kind).Log(level, message, func() []slog.Attr { return attrsOf(x, status, r) })
 	}
 }
 
 // attrsOf leaves out the query and every header: people put tokens there.
-func attrsOf(x *exchange, took time.Duration) []slog.Attr {
+func attrsOf(x *exchange, status int, r *refusal) []slog.Attr {
 	caller := ""
 	if x.caller != nil {
 		caller = x.caller.GetName()
@@ -83,10 +88,10 @@ func attrsOf(x *exchange, took time.Duration) []slog.Attr {
 		logging.Text("user", caller),
 		logging.Text("method", x.request.Method),
 		logging.Text("path", x.request.URL.Path),
-		slog.Int("status", x.reply.status),
-		slog.Duration("took", took),
+		slog.Int("status", status),
+		slog.Duration("took", time.Since(x.started)),
 	}
-	if r := x.refusal; r != nil {
+	if r != nil {
 		attrs = append(attrs, slog.String("stage", r.stage), logging.Text("reason", r.forLog()))
 		if r.trace != nil {
 			attrs = append(attrs, slog.String("trace", string(r.trace)))
@@ -98,7 +103,7 @@ func attrsOf(x *exchange, took time.Duration) []slog.Attr {
 func (o *observer) limit(kind int) *logging.Limit {
 	limit, ok := o.limits.Load(kind)
 	if !ok {
-		limit, _ = o.limits.LoadOrStore(kind, logging.NewLimit(o.log, o.dropped))
+		limit, _ = o.limits.LoadOrStore(kind, logging.NewLimit(o.logger, o.dropped))
 	}
 	return limit.(*logging.Limit)
 }

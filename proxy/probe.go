@@ -3,9 +3,11 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"strings"
@@ -24,6 +26,7 @@ const (
 // prober answers probes with the status of a request of its own, which callers share.
 type prober struct {
 	base    *url.URL
+	header  http.Header
 	client  http.Client
 	timeout time.Duration
 
@@ -41,12 +44,12 @@ type probe struct {
 }
 
 // newProber takes a transport whose errors may be refusals. A timeout of zero means probeTimeout.
-func newProber(base *url.URL, transport http.RoundTripper, timeout time.Duration) *prober {
+func newProber(base *url.URL, transport http.RoundTripper, header http.Header, timeout time.Duration) *prober {
 	return &prober{
-		base: base, timeout: min(cmp.Or(timeout, probeTimeout), probeTimeout), latest: map[string]*probe{},
+		base: base, header: header, timeout: min(cmp.Or(timeout, probeTimeout), probeTimeout), latest: map[string]*probe{},
 		// As the kubelet does, it follows a redirect on the same host and takes another as success.
 		client: http.Client{Transport: transport, CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
-			if next.URL.Host != base.Host || next.URL.Scheme != base.Scheme {
+			if next.URL.Host != base.Host {
 				return http.ErrUseLastResponse
 			}
 			if len(earlier) >= maxRedirects {
@@ -109,6 +112,7 @@ func (pr *prober) ask(path string) (int, *refusal) {
 		URL:    &url.URL{Scheme: pr.base.Scheme, Host: pr.base.Host, Path: strings.TrimSuffix(pr.base.Path, "/") + path, RawQuery: pr.base.RawQuery},
 		Header: http.Header{"User-Agent": {"rbacgate-probe"}},
 	}
+	maps.Copy(request.Header, pr.header)
 	response, err := pr.client.Do(request.WithContext(ctx))
 	if refused, ok := errors.AsType[*refusal](err); ok {
 		return 0, refused
@@ -129,6 +133,9 @@ type inProcess struct{ http.Handler }
 
 func (h inProcess) RoundTrip(r *http.Request) (*http.Response, error) {
 	served := r.Clone(r.Context())
+	if r.URL.Scheme == "https" { // to which the handler has redirected
+		served.TLS = &tls.ConnectionState{}
+	}
 	served.URL.Scheme, served.URL.Host, served.Host, served.Body = "", "", r.URL.Host, http.NoBody
 	served.RequestURI, served.Proto, served.ProtoMajor, served.ProtoMinor = served.URL.RequestURI(), "HTTP/1.1", 1, 1
 	w := &reply{ResponseWriter: headersOnly{}}
@@ -150,7 +157,7 @@ func (h inProcess) RoundTrip(r *http.Request) (*http.Response, error) {
 			return nil, refused
 		}
 	}
-	w.begin(http.StatusOK)
+	_ = w.begin(http.StatusOK)
 	return &http.Response{StatusCode: w.status, Header: w.Header(), Body: http.NoBody, Request: r}, nil
 }
 

@@ -44,6 +44,9 @@ type refusal struct {
 	header  http.Header
 	cause   error
 	trace   []byte
+	// need is the permission that was denied, and why what the authorizer said.
+	need *authorizer.AttributesRecord
+	why  string
 }
 
 // Error is the reply's body.
@@ -97,7 +100,7 @@ func throttled(cause error) *refusal {
 
 func denied(need *authorizer.AttributesRecord, authorizerReason string) *refusal {
 	r := &refusal{
-		status: http.StatusForbidden, stage: stageAuthorization, reason: names.ReasonForbidden, decision: "denied",
+		status: http.StatusForbidden, stage: stageAuthorization, reason: names.ReasonForbidden, decision: "denied", need: need, why: authorizerReason,
 		message: fmt.Sprintf("user %q cannot %s %s", need.User.GetName(), need.Verb, authz.Describe(need)),
 	}
 	if authz.IsDiscovery(need) {

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bufio"
+	"errors"
 	"net"
 	"net/http"
 	"sync"
@@ -10,40 +11,57 @@ import (
 	"github.com/rbacgate/rbacgate/internal/conns"
 )
 
-// reply is a ResponseWriter that remembers its status and gives up on a caller
-// who stops reading.
+// reply is a ResponseWriter that remembers its status, can be stopped, and gives
+// up on a caller who stops reading.
 type reply struct {
 	http.ResponseWriter
-	status   int
-	hijacked bool
+	// over, if set, is called once the handler has returned and any tunnel is closed.
+	over func()
 
 	// stream is the connection if it is HTTP/2, where flow control can stall one
 	// reply while the rest go on. A stalled connection is package conns' concern.
 	stream    *conns.Conn
 	unflushed bool
 	stall     *time.Timer
-	mu        sync.Mutex
-	finished  bool
+
+	// The handler's goroutine needs mu only to change these.
+	mu     sync.Mutex
+	status int
+	tunnel *tunnel
+	// stopped is why the handler may send no more.
+	stopped *refusal
+	// returned is set when the handler has, and finished when the gate has too.
+	returned, finished bool
 }
 
 // Unwrap is for http.ResponseController.
 func (r *reply) Unwrap() http.ResponseWriter { return r.ResponseWriter }
 
-func (r *reply) begun() bool { return r.status >= http.StatusOK || r.hijacked }
+func (r *reply) begun() bool { return r.status >= http.StatusOK || r.tunnel != nil }
 
-func (r *reply) begin(status int) {
+// begin must precede everything that is sent, and fails if the reply was stopped.
+func (r *reply) begin(status int) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.stopped != nil {
+		return r.stopped
+	}
 	if !r.begun() {
 		r.status = status
 	}
+	return nil
 }
 
 func (r *reply) WriteHeader(status int) {
-	r.ResponseWriter.WriteHeader(status)
-	r.begin(status)
+	if r.begin(status) == nil {
+		r.ResponseWriter.WriteHeader(status)
+	}
 }
 
 func (r *reply) Write(p []byte) (int, error) {
-	r.begin(http.StatusOK)
+	if err := r.begin(http.StatusOK); err != nil {
+		return 0, err
+	}
 	r.unflushed = true
 	r.watch()
 	defer r.unwatch()
@@ -53,7 +71,9 @@ func (r *reply) Write(p []byte) (int, error) {
 func (r *reply) Flush() { _ = r.FlushError() }
 
 func (r *reply) FlushError() error {
-	r.begin(http.StatusOK)
+	if err := r.begin(http.StatusOK); err != nil {
+		return err
+	}
 	r.unflushed = false
 	r.watch()
 	defer r.unwatch()
@@ -61,11 +81,74 @@ func (r *reply) FlushError() error {
 }
 
 func (r *reply) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, buffered, err := http.NewResponseController(r.ResponseWriter).Hijack()
-	if err == nil {
-		r.status, r.hijacked = http.StatusSwitchingProtocols, true
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.stopped != nil {
+		return nil, nil, r.stopped
 	}
-	return conn, buffered, err
+	conn, buffered, err := http.NewResponseController(r.ResponseWriter).Hijack()
+	if err != nil {
+		return nil, nil, err
+	}
+	r.status, r.tunnel = http.StatusSwitchingProtocols, &tunnel{conn, r.over}
+	return r.tunnel, buffered, nil
+}
+
+// tunnel is a hijacked connection, which a handler may hand on and outlive.
+type tunnel struct {
+	net.Conn
+	over func()
+}
+
+func (t *tunnel) Close() error {
+	if t.over != nil {
+		t.over()
+	}
+	return t.Conn.Close()
+}
+
+// CloseWrite is for httputil.ReverseProxy, which passes on a half-close.
+func (t *tunnel) CloseWrite() error {
+	if half, ok := t.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}
+
+// stop fails the handler's reads and writes, those under way too. It reports
+// whether it closed a tunnel that had outlived the handler.
+func (r *reply) stop(why *refusal, hasBody bool) (outlived bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.tunnel != nil {
+		_ = r.tunnel.Close()
+	}
+	if r.returned || r.stopped != nil {
+		return r.returned && r.tunnel != nil
+	}
+	r.stopped = why
+	if r.tunnel != nil {
+		return false
+	}
+	control, past := http.NewResponseController(r.ResponseWriter), time.Now().Add(-time.Second)
+	if r.begun() {
+		_ = control.SetWriteDeadline(past)
+	}
+	if hasBody {
+		_ = control.SetReadDeadline(past)
+	}
+	return false
+}
+
+// handled takes the reply back from the handler, and returns why that was stopped, if it was.
+func (r *reply) handled() (stopped *refusal) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.over != nil && r.tunnel == nil {
+		r.over()
+	}
+	stopped, r.stopped, r.returned = r.stopped, nil, true
+	return stopped
 }
 
 func (r *reply) watch() {
@@ -95,7 +178,7 @@ func (r *reply) cutStalled() {
 
 // finish must be called before the handler returns.
 func (r *reply) finish() {
-	r.begin(http.StatusOK)
+	_ = r.begin(http.StatusOK)
 	if r.stall == nil {
 		return
 	}

@@ -1,19 +1,14 @@
 package proxy
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
-	"mime"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
-
-	"golang.org/x/net/http/httpguts"
 
 	"github.com/rbacgate/rbacgate/internal/route"
 )
@@ -22,7 +17,13 @@ const (
 	// Each value costs a SubjectAccessReview.
 	maxRewriteValues = 256
 	maxRewriteLength = 512
-	maxFormBytes     = 1 << 20
+	// PHP and Node.js ignore parameters past the thousandth.
+	maxParameters = 1000
+)
+
+var (
+	errMalformed      = errors.New("has a semicolon, a # or a malformed escape")
+	errManyParameters = fmt.Errorf("has more than %d parameters", maxParameters)
 )
 
 // rewriteValues returns the distinct values that the caller needs permission
@@ -71,11 +72,10 @@ func isUnclearValue(value string) bool {
 func parameterValues(encoded, name string) ([]string, error) {
 	parsed, err := url.ParseQuery(encoded)
 	if err != nil || strings.Contains(encoded, "#") {
-		return nil, errors.New("has a semicolon, a # or a malformed escape")
+		return nil, errMalformed
 	}
-	// PHP and Node.js ignore parameters past the thousandth.
-	if strings.Count(encoded, "&") >= 1000 {
-		return nil, errors.New("has more than 1000 parameters")
+	if strings.Count(encoded, "&") >= maxParameters {
+		return nil, errManyParameters
 	}
 	folded := route.FoldName(name)
 	for key := range parsed {
@@ -89,71 +89,4 @@ func parameterValues(encoded, name string) ([]string, error) {
 		}
 	}
 	return parsed[name], nil
-}
-
-// checkForm refuses a body that gives the rewrite's query parameter a value
-// that was not authorized. Most frameworks merge a form into the query, and
-// Go's FormValue even prefers it.
-func checkForm(resource *route.Resource, r *http.Request, authorized []string) *refusal {
-	if resource == nil || resource.QueryParameter == "" || r.ContentLength == 0 {
-		return nil
-	}
-	isForm, err := bodyIsForm(r.Header)
-	if err != nil {
-		return invalid(http.StatusBadRequest, err)
-	}
-	if !isForm {
-		return nil
-	}
-	form, err := io.ReadAll(io.LimitReader(r.Body, maxFormBytes+1))
-	if err != nil {
-		return invalid(http.StatusBadRequest, errors.New("the form could not be read"))
-	}
-	if len(form) > maxFormBytes {
-		return invalid(http.StatusRequestEntityTooLarge, fmt.Errorf("the form is larger than %d MiB", maxFormBytes>>20))
-	}
-	values, err := parameterValues(string(form), resource.QueryParameter)
-	if err != nil {
-		return invalid(http.StatusBadRequest, fmt.Errorf("the form %w", err))
-	}
-	if slices.ContainsFunc(values, func(value string) bool { return !slices.Contains(authorized, value) }) {
-		return invalid(http.StatusBadRequest, fmt.Errorf("the form gives %q a value that the query does not", resource.QueryParameter))
-	}
-	r.Body = io.NopCloser(bytes.NewReader(form))
-	return nil
-}
-
-// bodyIsForm fails for a form that the gate cannot read as the upstream would.
-func bodyIsForm(header http.Header) (bool, error) {
-	const urlEncoded = "application/x-www-form-urlencoded"
-	types := inAnySpelling(header, "Content-Type")
-	if len(types) > 1 {
-		return false, errors.New("the body has more than one Content-Type")
-	}
-	declared := strings.ToLower(header.Get("Content-Type"))
-	if strings.IndexAny(declared+";", ";,") == 0 || httpguts.HeaderValuesContainsToken(header["Connection"], "Content-Type") {
-		declared = urlEncoded // Rack's reading of a body with no type
-	}
-	if !strings.Contains(declared, "form-urlencoded") && !strings.Contains(declared, "multipart/") {
-		return false, nil
-	}
-	mediaType, parameters, err := mime.ParseMediaType(declared)
-	charset := parameters["charset"]
-	if err != nil || mediaType != urlEncoded || len(types) > len(header["Content-Type"]) ||
-		charset != "" && charset != "utf-8" || len(inAnySpelling(header, "Content-Encoding")) > 0 {
-		return false, errors.New("on this route a form must be " + urlEncoded + ", in UTF-8 and not compressed")
-	}
-	return true, nil
-}
-
-// inAnySpelling returns the values of every header that an upstream could take for name.
-func inAnySpelling(header http.Header, name string) []string {
-	var values []string
-	folded := route.FoldName(name)
-	for spelling, more := range header {
-		if route.FoldName(spelling) == folded {
-			values = append(values, more...)
-		}
-	}
-	return values
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
-	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/rbacgate/rbacgate/internal/audit"
 	"github.com/rbacgate/rbacgate/internal/conns"
@@ -29,7 +28,7 @@ type Options struct {
 	// Authenticator reports a bad credential as authn.ErrRejected.
 	Authenticator authenticator.Request
 	// Authorizer decides what the routes' local rules do not grant.
-	Authorizer authorizer.UnconditionalAuthorizer
+	Authorizer access
 	// Files keeps the upstreams' CAs and client certificates current.
 	Files *reload.Poller
 	Log   *slog.Logger

@@ -110,6 +110,8 @@ func (u *upstream) RoundTrip(probe *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, noCredential(err)
 	}
+	probe = probe.Clone(probe.Context())
+	probe.URL.Scheme = u.URL.Scheme // a redirect has that of X-Forwarded-Proto
 	response, err := u.transport(credential, probe).RoundTrip(probe)
 	if err == nil && u.APIServerHealth && response.StatusCode == http.StatusForbidden {
 		response.StatusCode = http.StatusServiceUnavailable // its authorizer has not loaded the default roles yet

@@ -73,7 +73,7 @@ func (u *upload) keepOpen(r *reply) {
 func (u *upload) end(r *reply) {
 	_ = u.Close()
 	u.start.Do(func() {})
-	if !u.finished.Load() && !r.hijacked {
+	if !u.finished.Load() && r.tunnel == nil {
 		_ = r.FlushError()
 		r.linger()
 	}

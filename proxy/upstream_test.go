@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"bufio"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net/http"
@@ -202,6 +203,27 @@ func TestProbeFollowsARedirectOnTheSameHost(t *testing.T) {
 	for path, status := range map[string]int{"/readyz": 503, "/away": 302, "/loop": 502} {
 		if r := g.expect(t, status, text("GET "+path, "")); r.Header["Location"] != nil {
 			t.Errorf("%s: got %v", path, r.Header)
+		}
+	}
+}
+
+func TestProbeOfAnApplicationThatInsistsOnHTTPS(t *testing.T) {
+	t.Parallel()
+	g := setup{handler: func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.Header.Get("X-Forwarded-Proto") != "https":
+			http.Redirect(w, r, "https://app.example/", http.StatusFound)
+		case r.URL.Path == "/readyz":
+			http.Redirect(w, r, "https://"+r.Host+"/readyz/", http.StatusFound)
+		default:
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	}}.serve(t)
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: g.serving.Pool()}}}
+	defer client.CloseIdleConnections()
+	for _, path := range []string{"/healthz", "/readyz"} {
+		if r, err := g.collect(client.Get("https://" + g.secure + path)); err != nil || r.StatusCode != http.StatusServiceUnavailable { //nolint:bodyclose // collect does
+			t.Errorf("%s: got %q and %v, want 503", path, r.body, err)
 		}
 	}
 }

@@ -16,7 +16,7 @@ import (
 // one, and otherwise the API server. It is never both, as in kube-rbac-proxy.
 func (s *serving) bearerTokens(ctx context.Context, reviewer *review.Reviewer, files *reload.Poller, log *slog.Logger) (authenticator.Token, error) {
 	if s.oidc.Issuer == "" {
-		return authn.NewTokenReview(reviewer, s.routes.Audiences), nil
+		return reviewer.Tokens(s.routes.Audiences), nil
 	}
 	options := s.oidc.OIDCOptions
 	options.KeyTTL = s.routes.Reviews.TokenTTL

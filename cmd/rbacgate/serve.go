@@ -14,7 +14,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/rbacgate/rbacgate/authn"
-	"github.com/rbacgate/rbacgate/authz"
 	"github.com/rbacgate/rbacgate/internal/audit"
 	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/config"
@@ -140,7 +139,7 @@ func runServe(ctx context.Context, args []string, stdout, stderr io.Writer) erro
 		Table:         s.Table,
 		Identity:      self,
 		Authenticator: authn.New(clientCAs, tokens),
-		Authorizer:    authz.NewSubjectAccessReview(reviewer),
+		Authorizer:    reviewer.Access(),
 		Files:         files,
 		Log:           log,
 		Metrics:       metrics,

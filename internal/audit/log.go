@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 )
 
@@ -27,14 +28,17 @@ const (
 	maxQueued = 4 << 20
 	// flushTimeout fits between the default --shutdown-timeout and a pod's 30 seconds of grace.
 	flushTimeout = 3 * time.Second
+	// Anyone can cause events with no user, and would otherwise fill the disk with them.
+	anonymousPerSecond, anonymousBurst = 10, 100
 )
 
 // Log is an audit log. A nil Log is one that is turned off, and may only be closed.
 type Log struct {
-	out              io.WriteCloser
-	log              *slog.Logger
-	written, dropped prometheus.Counter
-	wake, done       chan struct{}
+	out                       io.WriteCloser
+	log                       *slog.Logger
+	written, dropped, limited prometheus.Counter
+	anonymous                 *rate.Limiter
+	wake, done                chan struct{}
 	// midLine says that the destination took only part of the last line.
 	midLine bool
 
@@ -71,15 +75,25 @@ func (unclosed) Close() error { return nil }
 func start(out io.WriteCloser, log *slog.Logger, metrics prometheus.Registerer) *Log {
 	events := prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "rbacgate_audit_events_total",
-		Help: "Audit events by result: written, or dropped because the destination was slow or failed.",
+		Help: "Audit events by result: written; dropped because the destination was slow or failed; or limited, for unauthenticated callers past their rate.",
 	}, []string{"result"})
 	metrics.MustRegister(events)
 	l := &Log{
 		out: out, log: log, written: events.WithLabelValues("written"), dropped: events.WithLabelValues("dropped"),
+		limited: events.WithLabelValues("limited"), anonymous: rate.NewLimiter(anonymousPerSecond, anonymousBurst),
 		wake: make(chan struct{}, 1), done: make(chan struct{}),
 	}
 	go l.run()
 	return l
+}
+
+// AdmitsAnonymous reports whether an unauthenticated caller's event may be recorded now, and counts it if not.
+func (l *Log) AdmitsAnonymous() bool {
+	admitted := l.anonymous.Allow()
+	if !admitted {
+		l.limited.Inc()
+	}
+	return admitted
 }
 
 // Record queues an event, or counts it as dropped. It never waits for the destination.

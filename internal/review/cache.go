@@ -12,187 +12,169 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// Key is a digest of everything that a question's answer depends on.
-type Key = [sha256.Size]byte
+// key is a digest of everything that a question's answer depends on.
+type key = [sha256.Size]byte
 
-// Question is a review that the cache could not answer.
-type Question[V any] struct {
-	// Asker is the user charged for an access review.
-	Asker string
-	// Object is posted, and the reply is read into Reply.
-	Object, Reply any
-	// Size is how many of Object's bytes the caller chose.
-	Size int
-	// Answer interprets Reply. Its error wraps ErrNoVerdict.
-	Answer func() (Answer[V], error)
+// kind is one of the two reviews.
+type kind struct{ label, group, resource string }
+
+func (k kind) path() string { return "/apis/" + k.group + "/v1/" + k.resource }
+
+// question is a review that the cache could not answer.
+type question[V any] struct {
+	// asker is charged for it: a user or, for a token, an address.
+	asker string
+	// size is how many of object's bytes the caller chose.
+	size int
+	// object is posted, and the reply is read into reply.
+	object, reply any
+	// read interprets reply. Its error wraps errNoVerdict.
+	read func() (*answer[V], error)
 }
 
-// Answer is the API server's verdict.
-type Answer[V any] struct {
-	Allowed bool
-	Value   V
-	// Owner is the user whose share of the cache it takes, and Size about how many bytes Value holds.
-	Owner string
-	Size  int
-	// Expires, unless zero, ends the answer whatever the TTL and grace.
-	Expires time.Time
-}
-
-// Cache answers one kind of question. A question is known if its last answer,
-// however old, allowed it. Only known ones get grace, and no other caller can keep them waiting.
-type Cache[V any] struct {
+// cache answers one kind of question. A question is known if its last answer, however
+// old, allowed it. Known ones skip the limits, so no other caller can keep them
+// waiting, and only they get grace.
+type cache[V any] struct {
 	*Reviewer
-	kind                 Kind
+	kind                 kind
 	allowedTTL           time.Duration
-	limit                *limit
+	limits               *limits
 	hits, misses, graces prometheus.Counter
 	graceNotice          rate.Sometimes
 
-	mu               sync.RWMutex
+	mu               sync.Mutex
 	allowed, refused *store[V]
-	flights          map[Key]*flight[V]
+	flights          map[key]*flight[V]
 }
 
-// NewCache returns an empty cache.
-func NewCache[V any](reviewer *Reviewer, kind Kind) *Cache[V] {
+func newCache[V any](reviewer *Reviewer, kind kind, allowedTTL time.Duration) *cache[V] {
 	// A series that starts at zero lets rate() see its first event.
 	for _, result := range []string{"allowed", "denied", "error", "throttled"} {
 		reviewer.reviews.WithLabelValues(kind.label, result)
 	}
 	reviewer.entries.WithLabelValues(kind.label)
-	ttl := kind.ttl(reviewer.options)
-	return &Cache[V]{
-		Reviewer: reviewer, kind: kind, allowedTTL: ttl, limit: newLimit(kind),
+	return &cache[V]{
+		Reviewer: reviewer, kind: kind, allowedTTL: allowedTTL, limits: newLimits(),
 		hits:        reviewer.lookups.WithLabelValues(kind.label, "hit"),
 		misses:      reviewer.lookups.WithLabelValues(kind.label, "miss"),
 		graces:      reviewer.lookups.WithLabelValues(kind.label, "grace"),
 		graceNotice: rate.Sometimes{Interval: time.Minute},
-		allowed:     newStore[V](maxAllowedBytes, max(ttl, reviewer.options.Grace, time.Hour)),
-		refused:     newStore[V](maxRefusedBytes, reviewer.options.DenyTTL),
-		flights:     map[Key]*flight[V]{},
+		allowed:     newStore[V](maxAllowedBytes),
+		refused:     newStore[V](maxRefusedBytes),
+		flights:     map[key]*flight[V]{},
 	}
 }
 
-// Ask returns the answer for key: from the cache, from a review already under
-// way, or by sending the question that ask makes. An error means no answer.
-func (c *Cache[V]) Ask(ctx context.Context, key Key, ask func() Question[V]) (Answer[V], error) {
-	c.mu.RLock()
-	e, earlier := c.current(key), c.allowed.entries[key]
-	c.mu.RUnlock()
-	if e != nil {
+// ask returns the answer for k: from the cache, from a review already under way,
+// or by sending the question that build makes. An error means no answer.
+func (c *cache[V]) ask(ctx context.Context, k key, build func() question[V]) (*answer[V], error) {
+	c.mu.Lock()
+	a, known := c.current(k)
+	c.mu.Unlock()
+	if a != nil {
 		c.hits.Inc()
-		return e.Answer, nil
+		return a, nil
 	}
 	c.misses.Inc()
 
-	request, question := requestOf(ctx), ask()
-	claim := claim{asker: question.Asker, known: earlier != nil, count: int64(min(1+question.Size/slotBytes, maxSlots))}
-	if claim.known {
-		claim.asker = earlier.Owner
-	} else if c.kind.byAddress {
-		claim.asker = request.address
+	q := build()
+	var claim *claim
+	if !known {
+		var err error
+		if claim, err = c.limits.enter(q.asker, q.size); err != nil {
+			c.count("throttled")
+			return nil, err
+		}
+		defer claim.leave()
 	}
-	if err := c.limit.enter(claim); err != nil {
-		c.count("throttled")
-		return Answer[V]{}, err
-	}
-	defer c.limit.leave(claim)
 
-	wait := min(answerTimeout, time.Until(request.deadline))
-	if c.onGrace(key) != nil {
+	wait := min(answerTimeout, time.Until(requestOf(ctx).deadline))
+	if c.onGrace(k) != nil {
 		wait = answerTimeout // or earlier slow reviews would cost it its grace
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, wait, errTooSlow)
 	defer cancel()
 	for {
-		answer, err := c.review(ctx, key, question, claim)
+		f, err := c.join(ctx, k, q, claim)
+		if err != nil {
+			c.count("throttled")
+			return nil, err
+		}
+		a, err := c.await(ctx, k, f)
 		// The next review waits for as long as the API server asked.
 		// One that is shutting down asks with a 503.
 		busy := apierrors.IsTooManyRequests(err) || apierrors.IsServiceUnavailable(err)
 		if seconds, _ := apierrors.SuggestsClientDelay(err); seconds <= 0 || !busy || ctx.Err() != nil {
-			return answer, err
+			return a, err
 		}
 	}
 }
 
-func (c *Cache[V]) review(ctx context.Context, key Key, question Question[V], claim claim) (Answer[V], error) {
-	graceful, queue := c.inOutage() && c.onGrace(key) != nil, ctx
-	if graceful {
-		// The user's share may be taken by reviews that hang.
-		var skip context.CancelFunc
-		queue, skip = context.WithCancel(ctx)
-		skip()
+// refresh is ask for a question that was allowed, whether or not the cache still
+// knows that. It waits as long as the review takes, and never answers on grace.
+func (c *cache[V]) refresh(ctx context.Context, k key, q question[V]) (*answer[V], error) {
+	f, err := c.join(ctx, k, q, nil)
+	if err != nil {
+		return nil, err
 	}
-	f, err := c.join(queue, key, question, claim)
-	if err == nil {
-		return c.await(ctx, key, f)
+	select {
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-f.done:
+		return f.answer, f.err
 	}
-	if graceful {
-		if e := c.useGrace(key, errTooSlow); e != nil {
-			return e.Answer, nil
-		}
-	}
-	c.count("throttled")
-	return Answer[V]{}, err
 }
 
 // current returns the answer that is within its TTL, if any. It needs c.mu.
-func (c *Cache[V]) current(key Key) *entry[V] {
+func (c *cache[V]) current(k key) (a *answer[V], known bool) {
 	now := time.Now()
-	if e := c.allowed.entries[key]; e.within(c.allowedTTL, now) {
-		return e
+	if a = c.allowed.get(k); a.within(c.allowedTTL, now) {
+		return a, true
 	}
-	if e := c.refused.entries[key]; e.within(c.options.DenyTTL, now) {
-		return e
+	if refusal := c.refused.get(k); refusal.within(c.options.DenyTTL, now) {
+		return refusal, false
 	}
-	return nil
+	return nil, a != nil
 }
 
 // onGrace returns the answer that an outage would keep good, if any.
-func (c *Cache[V]) onGrace(key Key) *entry[V] {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	if e := c.allowed.entries[key]; e.within(c.options.Grace, time.Now()) {
-		return e
+func (c *cache[V]) onGrace(k key) *answer[V] {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if a := c.allowed.get(k); a.within(c.options.Grace, time.Now()) {
+		return a
 	}
 	return nil
 }
 
-func (c *Cache[V]) useGrace(key Key, cause error) *entry[V] {
-	e := c.onGrace(key)
-	if e != nil {
-		c.graces.Inc()
-		c.graceNotice.Do(func() { c.log.Warn("serving known callers on grace", "kind", c.kind.label, "error", cause) })
-	}
-	return e
-}
-
 // await returns the flight's answer or, as soon as it shows an outage, the one on grace.
-func (c *Cache[V]) await(ctx context.Context, key Key, f *flight[V]) (Answer[V], error) {
+func (c *cache[V]) await(ctx context.Context, k key, f *flight[V]) (*answer[V], error) {
 	for outage := f.outage; ; outage = nil {
-		cause := errTooSlow
 		select {
 		case <-ctx.Done():
 			if p := c.pause.Load(); time.Now().Before(p.until) {
-				return Answer[V]{}, p.cause
+				return nil, p.cause
 			}
-			return Answer[V]{}, context.Cause(ctx)
+			return nil, context.Cause(ctx)
 		case <-outage:
 		case <-f.done:
 		}
-		finished := f.finished()
+		cause, finished := errTooSlow, f.finished()
 		if finished {
 			if cause = f.err; !errors.Is(cause, errOutage) {
 				return f.answer, f.err
 			}
 		}
-		if e := c.useGrace(key, cause); e != nil {
-			return e.Answer, nil
+		if a := c.onGrace(k); a != nil {
+			c.graces.Inc()
+			c.graceNotice.Do(func() { c.log.Warn("serving known callers on grace", "kind", c.kind.label, "error", cause) })
+			return a, nil
 		}
 		if finished {
-			return Answer[V]{}, cause
+			return nil, cause
 		}
 	}
 }
 
-func (c *Cache[V]) count(result string) { c.reviews.WithLabelValues(c.kind.label, result).Inc() }
+func (c *cache[V]) count(result string) { c.reviews.WithLabelValues(c.kind.label, result).Inc() }

@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/url"
 	"os"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -21,7 +20,7 @@ import (
 
 // world is a cache in front of a fake API server. It needs a synctest bubble.
 type world struct {
-	*Cache[string]
+	*cache[string]
 	t *testing.T
 
 	mu    sync.Mutex
@@ -37,7 +36,7 @@ type world struct {
 
 func newWorld(t *testing.T, options Options) *world {
 	w := &world{t: t, valid: map[string]bool{"good": true}, latency: 5 * time.Millisecond}
-	w.Cache = NewCache[string](New(w, options, slog.New(slog.DiscardHandler), prometheus.NewRegistry()), Tokens())
+	w.cache = newCache[string](New(w, options, slog.New(slog.DiscardHandler), prometheus.NewRegistry()), kind{label: "token"}, options.TokenTTL)
 	t.Cleanup(func() { time.Sleep(2 * time.Minute) }) // for reviews that nobody waits for
 	return w
 }
@@ -55,7 +54,7 @@ func withGrace() Options {
 func (w *world) Create(ctx context.Context, _ string, in, out any) error {
 	w.mu.Lock()
 	w.sent = append(w.sent, time.Now())
-	*out.(*Answer[string]) = Answer[string]{Allowed: w.valid[in.(string)], Owner: strings.Split(in.(string), "/")[0], Expires: w.expires, Size: w.size}
+	*out.(*answer[string]) = answer[string]{allowed: w.valid[in.(string)], expires: w.expires, size: w.size}
 	fault, latency := w.fault, w.latency
 	w.mu.Unlock()
 	select {
@@ -80,16 +79,16 @@ func (w *world) change(change func()) {
 
 // ask returns "yes", "no", "throttled" or "error".
 func (w *world) ask(ctx context.Context, token string) string {
-	answer, err := w.Ask(ctx, sha256.Sum256([]byte(token)), func() Question[string] {
-		var reply Answer[string]
-		return Question[string]{Asker: strings.Split(token, "/")[0], Size: len(token), Object: token, Reply: &reply, Answer: func() (Answer[string], error) { return reply, nil }}
+	got, err := w.cache.ask(ctx, sha256.Sum256([]byte(token)), func() question[string] {
+		var reply answer[string]
+		return question[string]{asker: requestOf(ctx).address, size: len(token), object: token, reply: &reply, read: func() (*answer[string], error) { return &reply, nil }}
 	})
 	switch {
 	case errors.Is(err, ErrThrottled):
 		return "throttled"
 	case err != nil:
 		return "error"
-	case answer.Allowed:
+	case got.allowed:
 		return "yes"
 	default:
 		return "no"
@@ -177,23 +176,8 @@ func TestCacheIsBounded(t *testing.T) {
 			w.change(func() { w.valid[fmt.Sprint(i)] = true })
 			w.expect(fmt.Sprint(i), "yes")
 		}
-		if held := len(w.allowed.entries) * w.size; held > maxAllowedBytes || held < maxAllowedBytes/2 {
+		if held := w.allowed.Len() * w.size; held > maxAllowedBytes || held < maxAllowedBytes/2 {
 			t.Errorf("the answers take %d bytes", held)
 		}
-	})
-}
-
-func TestOneUserCannotEvictAnother(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, withGrace())
-		w.expect("good", "yes")
-		for i := range 2 * maxAllowedBytes / entryBytes {
-			token := fmt.Sprint("greedy/", i)
-			w.change(func() { w.valid[token] = true })
-			w.expect(token, "yes")
-		}
-		w.change(func() { w.fault = dialError(syscall.ECONNREFUSED) })
-		w.expect("good", "yes")
-		w.expect("greedy/0", "error")
 	})
 }

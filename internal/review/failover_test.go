@@ -66,10 +66,10 @@ func TestReviewMovesToAnotherAPIServer(t *testing.T) {
 			}
 			defer api.Close()
 
-			cache := NewCache[string](New(api, defaults(), slog.New(slog.DiscardHandler), prometheus.NewRegistry()), Tokens())
-			cache.allowed.put(Key{}, &entry[string]{Answer: Answer[string]{Allowed: true}, asked: time.Now().Add(-2 * DefaultTokenTTL)})
-			_, err = cache.Ask(t.Context(), Key{}, func() Question[string] {
-				return Question[string]{Object: "token", Answer: func() (Answer[string], error) { return Answer[string]{Allowed: true}, nil }}
+			cache := newCache[string](New(api, defaults(), slog.New(slog.DiscardHandler), prometheus.NewRegistry()), kind{label: "token"}, DefaultTokenTTL)
+			cache.allowed.put(key{}, &answer[string]{allowed: true, asked: time.Now().Add(-2 * DefaultTokenTTL)})
+			_, err = cache.ask(t.Context(), key{}, func() question[string] {
+				return question[string]{object: "token", read: func() (*answer[string], error) { return &answer[string]{allowed: true}, nil }}
 			})
 			if (err == nil) != c.answered || connections.Load() != c.connections {
 				t.Errorf("got %v after %d connections, want %d", err, connections.Load(), c.connections)

@@ -18,15 +18,13 @@ import (
 var (
 	// ErrThrottled means that the review was not sent, because of a limit of ours.
 	ErrThrottled = errors.New("too many reviews of unknown callers")
-	// ErrNoVerdict is for a reply that says neither yes nor no.
-	ErrNoVerdict = errors.New("the API server's authorizer failed")
+	// errNoVerdict is for a reply that says neither yes nor no.
+	errNoVerdict = errors.New("the API server's authorizer failed")
 
 	// errOutage is wrapped by the only errors that give grace.
 	errOutage   = errors.New("the API server cannot answer")
 	errStarting = errors.New("it refuses reviews, and its /readyz does not pass")
 	errTooSlow  = errors.New("the API server is too slow")
-	// errPaced is for a known caller, who is not told of unknown ones.
-	errPaced = errors.New("over --kube-api-qps")
 )
 
 // isOutage lists the errors which show that the API server cannot answer. What
@@ -51,7 +49,7 @@ func isGone(err error) bool {
 }
 
 // explain says whose fault a failed review is, and what to do about it.
-func explain(kind Kind, err error) error {
+func explain(kind kind, err error) error {
 	switch {
 	case err == nil:
 		return nil
@@ -71,7 +69,7 @@ func explain(kind Kind, err error) error {
 // Reason is the machine-readable form of why there was no answer.
 func Reason(err error) string {
 	switch {
-	case errors.Is(err, ErrThrottled), errors.Is(err, errPaced):
+	case errors.Is(err, ErrThrottled):
 		return names.ReasonThrottled
 	case errors.Is(err, errOutage), errors.Is(err, errTooSlow), apierrors.IsTooManyRequests(err):
 		return names.ReasonAPIServerUnavailable

@@ -3,7 +3,6 @@ package review
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 )
@@ -13,9 +12,9 @@ type flight[V any] struct {
 	// outage closes once the review is not worth waiting for: it is slow, or
 	// began in a known outage.
 	outage chan struct{}
-	// answer and err are set before done closes.
+	// answer or err is set before done closes.
 	done   chan struct{}
-	answer Answer[V]
+	answer *answer[V]
 	err    error
 }
 
@@ -28,94 +27,90 @@ func (f *flight[V]) finished() bool {
 	}
 }
 
-// join returns the flight for key, and starts it if there is none.
-func (c *Cache[V]) join(ctx context.Context, key Key, question Question[V], claim claim) (*flight[V], error) {
-	c.mu.RLock()
-	f := c.flights[key]
-	c.mu.RUnlock()
+// join returns the flight for k, and starts it if there is none.
+func (c *cache[V]) join(ctx context.Context, k key, q question[V], claim *claim) (*flight[V], error) {
+	c.mu.Lock()
+	f := c.flights[k]
+	c.mu.Unlock()
 	if f != nil {
 		return f, nil
 	}
-	if err := c.limit.take(ctx, &claim); err != nil {
+	if err := claim.take(ctx, c.pace); err != nil {
 		return nil, err
 	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	f = &flight[V]{outage: make(chan struct{}), done: make(chan struct{})}
-	if e := c.current(key); e != nil {
-		f.answer = e.Answer
+	if f.answer, _ = c.current(k); f.answer != nil {
 		close(f.done)
-	} else if other := c.flights[key]; other != nil {
+	} else if other := c.flights[k]; other != nil {
 		f = other
 	} else {
-		c.flights[key] = f
+		c.flights[k] = f
 		// Detached, so that one caller leaving does not fail the others.
-		go c.fly(key, f, question, claim)
+		go c.fly(k, f, q, claim)
 		return f, nil
 	}
-	claim.refund() // another request was first
+	claim.settle(false, false) // another request was first
 	return f, nil
 }
 
 // fly makes the review and stores its answer.
-func (c *Cache[V]) fly(key Key, f *flight[V], question Question[V], claim claim) {
-	e, err := c.send(f, question, claim.known)
-	c.limit.settle(claim, e.Allowed, err == nil && !e.Allowed || errors.Is(err, ErrNoVerdict))
+func (c *cache[V]) fly(k key, f *flight[V], q question[V], claim *claim) {
+	a, err := c.send(f, q, claim == nil)
+	refused := err == nil && !a.allowed
+	claim.settle(refused || err != nil, refused || errors.Is(err, errNoVerdict))
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
-	case errors.Is(err, ErrThrottled):
-		c.count("throttled")
 	case err != nil:
 		c.count("error")
-	case e.Allowed:
-		c.count("allowed")
-		c.refused.remove(key)
-		c.allowed.put(key, e)
-	default:
+	case refused:
 		c.count("denied")
-		c.allowed.remove(key)
-		c.refused.put(key, e)
+		c.allowed.Remove(k)
+		c.refused.put(k, a)
+	default:
+		c.count("allowed")
+		c.refused.Remove(k)
+		c.allowed.put(k, a)
 	}
-	c.entries.WithLabelValues(c.kind.label).Set(float64(len(c.allowed.entries) + len(c.refused.entries)))
-	delete(c.flights, key)
-	f.answer, f.err = e.Answer, err
+	c.entries.WithLabelValues(c.kind.label).Set(float64(c.allowed.Len() + c.refused.Len()))
+	delete(c.flights, k)
+	f.answer, f.err = a, err
 	close(f.done)
 }
 
 // send makes the review, and notes what it shows of the API server. Only a known
 // question, or the API server's own request for a pause, can show an outage.
-func (c *Cache[V]) send(f *flight[V], question Question[V], known bool) (*entry[V], error) {
+func (c *cache[V]) send(f *flight[V], q question[V], known bool) (*answer[V], error) {
 	showOutage := sync.OnceFunc(func() { close(f.outage) })
 	if c.inOutage() {
 		showOutage()
 	}
-	pace, paced := c.knownPace, errPaced
-	if !known {
-		pace, paced = c.unknownPace, fmt.Errorf("%w: %w", ErrThrottled, errPaced)
-	}
-	if c.awaitTurn(pace) != nil {
-		return &entry[V]{}, paced
-	}
+	time.Sleep(time.Until(c.pause.Load().until))
 
-	e := &entry[V]{asked: time.Now()}
+	asked := time.Now()
 	slow := time.AfterFunc(slowReview, func() {
 		if known {
 			c.noteOutage()
 			showOutage()
 		}
 	})
-	err := c.post(c.kind, question.Object, question.Reply, known)
-	c.duration.WithLabelValues(c.kind.label).Observe(time.Since(e.asked).Seconds())
+	err := c.post(c.kind, q.object, q.reply, known)
+	c.duration.WithLabelValues(c.kind.label).Observe(time.Since(asked).Seconds())
 	if prompt, outage := slow.Stop(), errors.Is(err, errOutage); prompt && !outage {
 		c.outageSeen.Store(nil)
 	} else if known && outage {
 		c.noteOutage()
 	}
-	if err == nil {
-		e.Answer, err = question.Answer()
+	if err != nil {
+		return nil, err
 	}
-	return e, err
+	a, err := q.read()
+	if err == nil {
+		a.asked = asked
+	}
+	return a, err
 }

@@ -75,19 +75,6 @@ func TestGraceEndsAtADenial(t *testing.T) {
 	})
 }
 
-func TestOurOwnQueueGivesNoGrace(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		options := withGrace()
-		options.QPS, options.Burst = 0.001, 1
-		w := newWorld(t, options)
-		for _, want := range []string{"yes", "yes", "error"} { // unknown, known, over the rate
-			w.expect("good", want)
-			time.Sleep(time.Minute)
-		}
-		w.expectReviews(2)
-	})
-}
-
 // twoReviews is a request, and returns the last answer that it got.
 func (w *world) twoReviews() (answer string, took time.Duration) {
 	began, ctx := time.Now(), ForRequest(w.t.Context(), "scraper")
@@ -158,13 +145,13 @@ func TestSlowReviewsWithoutGrace(t *testing.T) {
 	}
 }
 
-func TestGraceLastsThroughAPauseAndAFullShare(t *testing.T) {
+func TestGraceLastsThroughAPauseAndReviewsThatHang(t *testing.T) {
 	for name, fault := range map[string]func(*world){
 		"a pause": func(w *world) {
 			w.fault = apierrors.NewTimeoutError("", 20)
 			w.expect("junk", "error")
 		},
-		"a full share": func(w *world) { w.latency = time.Hour },
+		"reviews that hang": func(w *world) { w.latency = time.Hour },
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			w := newWorld(t, withGrace())

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -11,171 +12,128 @@ import (
 	"golang.org/x/time/rate"
 )
 
+// The limits on questions that were never allowed: one for each asker, and one for all.
 const (
-	// maxWaiting requests may await a first decision, and half as many of one asker's any decision.
-	maxWaiting = 4096
-
-	// Each refusal counts against its asker for refusalWeight, one after another.
-	// An asker is suspect while that adds up to more than suspectFrom.
-	refusalWeight = 3 * time.Second
-	suspectFrom   = time.Minute
-	maxAskers     = 4096
+	askerSlots, askerRate, askerWaiting = 300, 10, 2048
+	allSlots, allRate, allWaiting       = 600, 100, 4096
 
 	// A review takes a slot, and another for each slotBytes that the caller put into it.
 	slotBytes = 4 << 10
-	maxSlots  = 50
+	maxWeight = 50
+	maxAskers = 4096
 )
 
-type allowance struct{ atOnce, perSecond int }
-
-// slots are held by reviews. Refunded ones come back at once, and spent ones at a fixed rate.
-type slots struct {
-	*semaphore.Weighted
-	pace *rate.Limiter
-}
-
-func newSlots(a allowance) *slots {
-	return &slots{semaphore.NewWeighted(int64(a.atOnce)), rate.NewLimiter(rate.Limit(a.perSecond), 1)}
-}
-
-func (s *slots) giveBack(count int64, refund bool) {
-	switch {
-	case s == nil:
-	case refund:
-		s.Release(count)
-	default:
-		time.AfterFunc(s.pace.Reserve().Delay(), func() { s.Release(count) })
-	}
-}
-
-// limit bounds the requests that wait for an answer, and the reviews.
-//
-// A review for a user spends from that user's share, whatever its answer. An unknown
-// question also takes slots that all askers share, which are refunded if it is allowed.
-// Askers who are often refused have other such slots and cannot queue for them, so a
-// flood uses up nobody else's.
+// limit has slots that reviews hold. Those of an allowed review come back at once.
+// Those of a refused one are spent, and come back at a fixed rate.
 type limit struct {
-	kind              Kind
-	ordinary, suspect *slots
-
-	mu      sync.Mutex
-	waiting map[string]int
-	unknown int
-	askers  *simplelru.LRU[string, *standing]
+	slots            *semaphore.Weighted
+	refill           *rate.Limiter
+	size, maxWaiting int64
+	spent, waiting   atomic.Int64
 }
 
-type standing struct {
-	share *slots
-	// refusedUntil is the time until which the asker's refusals count.
-	refusedUntil time.Time
+func newLimit(size int64, perSecond rate.Limit, maxWaiting int64) *limit {
+	l := &limit{slots: semaphore.NewWeighted(size), refill: rate.NewLimiter(perSecond, maxWeight), size: size, maxWaiting: maxWaiting}
+	l.refill.AllowN(time.Now(), maxWeight)
+	return l
 }
 
-// claim is what one review asks of the limit, and then what it holds.
-type claim struct {
-	// asker is a user or, for an unknown token, an address.
-	asker         string
-	known         bool
-	count         int64
-	share, shared *slots
-}
+// enter counts a request that awaits a decision, and reports whether there is room for it.
+func (l *limit) enter() bool { return l.waiting.Add(1) <= l.maxWaiting }
+func (l *limit) leave()      { l.waiting.Add(-1) }
 
-func newLimit(kind Kind) *limit {
-	askers, _ := simplelru.NewLRU[string, *standing](maxAskers, nil) // fails only for a size below 1
-	return &limit{kind: kind, ordinary: newSlots(kind.ordinary), suspect: newSlots(kind.suspect), waiting: map[string]int{}, askers: askers}
-}
-
-// enter counts a waiting request. Unless it fails, leave must follow.
-func (l *limit) enter(c claim) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !c.known && l.unknown >= maxWaiting || l.waiting[c.asker] >= maxWaiting/2 {
-		return fmt.Errorf("%w: too many requests await a decision", ErrThrottled)
-	}
-	if l.waiting[c.asker]++; !c.known {
-		l.unknown++
-	}
-	return nil
-}
-
-func (l *limit) leave(c claim) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !c.known {
-		l.unknown--
-	}
-	if l.waiting[c.asker]--; l.waiting[c.asker] == 0 {
-		delete(l.waiting, c.asker)
-	}
-}
-
-// take fills the claim with its slots, and waits for them until ctx ends.
-func (l *limit) take(ctx context.Context, c *claim) error {
-	acquire := func(from *slots) error {
-		if !from.TryAcquire(c.count) && from.Acquire(ctx, c.count) != nil {
-			c.refund()
-			return fmt.Errorf("too many reviews are under way or have failed: %w", context.Cause(ctx))
-		}
+// take waits for slots that reviews under way hold, but not for spent ones.
+func (l *limit) take(ctx context.Context, weight int64) error {
+	switch {
+	case l.slots.TryAcquire(weight):
 		return nil
-	}
-	share, suspect := l.look(c.asker)
-	if c.known || !l.kind.byAddress {
-		if err := acquire(share); err != nil {
-			return err
-		}
-		c.share = share
-	}
-	if c.known {
-		return nil
-	}
-	if !suspect {
-		if err := acquire(l.ordinary); err != nil {
-			return err
-		}
-		if _, suspect = l.look(c.asker); !suspect {
-			c.shared = l.ordinary
-			return nil
-		}
-		l.ordinary.Release(c.count)
-	}
-	if !l.suspect.TryAcquire(c.count) {
-		c.refund()
+	case l.spent.Load() > l.size/2:
 		return ErrThrottled
+	case l.slots.Acquire(ctx, weight) != nil:
+		return fmt.Errorf("too many reviews are under way or have failed: %w", context.Cause(ctx))
 	}
-	c.shared = l.suspect
 	return nil
 }
 
-// refund is for a review that was never made.
-func (c *claim) refund() {
-	c.share.giveBack(c.count, true)
-	c.shared.giveBack(c.count, true)
-}
-
-// settle is for one that was. With neither allowed nor refused, it failed through no fault of the asker's.
-func (l *limit) settle(c claim, allowed, refused bool) {
-	if refused && !c.known {
-		l.mu.Lock()
-		s := l.standingOf(c.asker)
-		s.refusedUntil = time.Now().Add(min(max(0, time.Until(s.refusedUntil))+refusalWeight, 2*suspectFrom))
-		l.mu.Unlock()
+func (l *limit) giveBack(weight int64, spent bool) {
+	if !spent {
+		l.slots.Release(weight)
+		return
 	}
-	c.share.giveBack(c.count, false)
-	c.shared.giveBack(c.count, allowed)
+	l.spent.Add(weight)
+	time.AfterFunc(l.refill.ReserveN(time.Now(), int(weight)).Delay(), func() {
+		l.spent.Add(-weight)
+		l.slots.Release(weight)
+	})
 }
 
-func (l *limit) look(asker string) (share *slots, suspect bool) {
+// limits are those of one kind of review.
+type limits struct {
+	all *limit
+
+	mu     sync.Mutex
+	askers *simplelru.LRU[string, *limit]
+}
+
+func newLimits() *limits {
+	askers, _ := simplelru.NewLRU[string, *limit](maxAskers, nil) // fails only for a size below 1
+	return &limits{all: newLimit(allSlots, allRate, allWaiting), askers: askers}
+}
+
+// claim is what one question asks of the limits. A nil claim skips them.
+type claim struct {
+	asker, all *limit
+	weight     int64
+}
+
+// enter returns the claim of a request that awaits a decision. Unless it fails, leave must follow.
+func (l *limits) enter(asker string, size int) (*claim, error) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	s := l.standingOf(asker)
-	return s.share, time.Until(s.refusedUntil) > suspectFrom
+	own, ok := l.askers.Get(asker)
+	if !ok {
+		own = newLimit(askerSlots, askerRate, askerWaiting)
+		l.askers.Add(asker, own)
+	}
+	l.mu.Unlock()
+
+	c := &claim{asker: own, all: l.all, weight: int64(min(1+size/slotBytes, maxWeight))}
+	if ownRoom, room := c.asker.enter(), c.all.enter(); !ownRoom || !room {
+		c.leave()
+		return nil, fmt.Errorf("%w: too many requests await a decision", ErrThrottled)
+	}
+	return c, nil
 }
 
-// standingOf needs l.mu.
-func (l *limit) standingOf(asker string) *standing {
-	s, ok := l.askers.Get(asker)
-	if !ok {
-		s = &standing{share: newSlots(allowance{atOnce: 100, perSecond: 200})}
-		l.askers.Add(asker, s)
+func (c *claim) leave() {
+	c.asker.leave()
+	c.all.leave()
+}
+
+// take gets the slots for a review, and its turn under --kube-api-qps. Unless it fails, settle must follow.
+func (c *claim) take(ctx context.Context, pace *rate.Limiter) error {
+	if c == nil {
+		return nil
 	}
-	return s
+	if err := c.asker.take(ctx, c.weight); err != nil {
+		return err
+	}
+	if err := c.all.take(ctx, c.weight); err != nil {
+		c.asker.giveBack(c.weight, false)
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, maxPaceWait)
+	defer cancel()
+	if !pace.Allow() && pace.Wait(ctx) != nil {
+		c.settle(false, false)
+		return fmt.Errorf("%w: over --kube-api-qps", ErrThrottled)
+	}
+	return nil
+}
+
+// settle returns the slots. A review that failed is wasted, but not the asker's fault.
+func (c *claim) settle(wasted, askersFault bool) {
+	if c != nil {
+		c.asker.giveBack(c.weight, askersFault)
+		c.all.giveBack(c.weight, wasted)
+	}
 }

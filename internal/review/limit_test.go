@@ -26,33 +26,45 @@ func (w *world) flood(count int, period time.Duration, address func(i int) strin
 
 func oneAddress(int) string { return "flood" }
 
-func TestJunkCausesAtMostFiftyReviewsASecond(t *testing.T) {
+func TestJunkCausesReviewsAtABoundedRate(t *testing.T) {
 	for name, c := range map[string]struct {
-		address func(int) string
-		fault   error
+		address          func(int) string
+		fault            error
+		burst, perSecond int
 	}{
-		"one address":        {oneAddress, nil},
-		"many addresses":     {func(i int) string { return fmt.Sprint(i % 40) }, nil},
-		"ever new addresses": {func(i int) string { return fmt.Sprint(i) }, nil},
-		"failing reviews":    {oneAddress, dialError(syscall.ECONNRESET)},
+		"one address":        {oneAddress, nil, 300, 10},
+		"many addresses":     {func(i int) string { return fmt.Sprint(i % 40) }, nil, 600, 100},
+		"ever new addresses": {func(i int) string { return fmt.Sprint(i) }, nil, 600, 100},
+		"failing reviews":    {oneAddress, dialError(syscall.ECONNRESET), 600, 100},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				w := newWorld(t, defaults())
 				w.fault = c.fault
 				w.flood(5000, 10*time.Second, c.address)
-				burst := w.kind.ordinary.atOnce + w.kind.suspect.atOnce + 2
-				if len(w.sent) <= 200 {
+				if len(w.sent) <= c.burst {
 					t.Fatalf("only %d reviews", len(w.sent))
 				}
 				for i, at := range w.sent {
-					if took := at.Sub(w.sent[0]); float64(i-burst) > 50*took.Seconds() {
+					if took := at.Sub(w.sent[0]); float64(i-c.burst) > float64(c.perSecond)*took.Seconds() {
 						t.Fatalf("%d reviews in %s", i, took)
 					}
 				}
 			})
 		})
 	}
+}
+
+func TestAFloodsAddressIsServedOnceItHasGone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, defaults())
+		w.valid["new"] = true
+		w.flood(5000, 10*time.Second, oneAddress)
+		time.Sleep(time.Second)
+		if got := w.askFrom("flood", "new"); got != "yes" {
+			t.Errorf("got %s", got)
+		}
+	})
 }
 
 func TestJunkCannotDisplaceRealCallers(t *testing.T) {
@@ -68,8 +80,8 @@ func TestJunkCannotDisplaceRealCallers(t *testing.T) {
 		}
 		w.expect("new", "yes")
 		flooding.Wait()
-		if len(w.allowed.entries) != 2 || w.refused.bytes > maxRefusedBytes || len(w.flights) != 0 {
-			t.Errorf("%d allowed, %d bytes of refusals, %d flights", len(w.allowed.entries), w.refused.bytes, len(w.flights))
+		if w.allowed.Len() != 2 || w.refused.bytes > maxRefusedBytes || len(w.flights) != 0 {
+			t.Errorf("%d allowed, %d bytes of refusals, %d flights", w.allowed.Len(), w.refused.bytes, len(w.flights))
 		}
 	})
 }
@@ -112,7 +124,7 @@ func TestWaitingRequestsAreCapped(t *testing.T) {
 		var callers sync.WaitGroup
 		defer callers.Wait()
 		for _, address := range []string{"first", "second"} {
-			for range maxWaiting / 2 {
+			for range askerWaiting {
 				callers.Go(func() {
 					if got := w.askFrom(address, "new"); got != "yes" {
 						t.Errorf("%s, within its share: %s", address, got)
@@ -129,36 +141,44 @@ func TestWaitingRequestsAreCapped(t *testing.T) {
 	})
 }
 
-func TestLargeTokensTakeMoreSlots(t *testing.T) {
+func TestLargeTokensCountOnceForEachFourKiB(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, defaults())
-		w.latency = time.Hour
-		for i := range 300 {
+		for i := range 600 {
 			go w.askFrom("flood", fmt.Sprint(i, strings.Repeat("<", 60_000)))
+			time.Sleep(100 * time.Millisecond)
 		}
-		synctest.Wait()
-		w.expectReviews(300 / 15)
+		w.change(func() {
+			if most := (300 + 60*10) / 15; len(w.sent) > most || len(w.sent) < most-2 {
+				t.Errorf("%d reviews in a minute, want about %d", len(w.sent), most)
+			}
+		})
 	})
 }
 
-// Every account may get /apis/*, so its questions are allowed, and later known.
-func TestOneUserCannotTakeEveryReview(t *testing.T) {
+func TestOneAskerCannotTakeEveryReview(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, defaults())
-		w.Cache, w.latency = NewCache[string](w.Reviewer, Access()), 700*time.Millisecond
-		for _, scraper := range []string{"new", "also new"} {
-			var greedy sync.WaitGroup
-			w.sent, w.valid[scraper] = nil, true
-			for i := range 5000 {
-				path := fmt.Sprint("greedy/", i%1000)
-				w.change(func() { w.valid[path] = true })
-				greedy.Go(func() { w.askFrom("flood", path) })
-			}
-			synctest.Wait()
-			w.expectReviews(100)
-			w.expect(scraper, "yes")
-			greedy.Wait()
-			time.Sleep(2 * time.Minute)
+		w.latency = 3 * time.Second
+		for i := range 5000 {
+			go w.askFrom("flood", fmt.Sprint(i))
 		}
+		synctest.Wait()
+		w.expectReviews(askerSlots)
+		w.expect("good", "yes")
+	})
+}
+
+func TestOnlyNewQuestionsArePaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		options := defaults()
+		options.QPS, options.Burst = 0.001, 1
+		w := newWorld(t, options)
+		w.valid["new"] = true
+		w.expect("good", "yes")
+		time.Sleep(time.Minute)
+		w.expect("new", "throttled")
+		w.expect("good", "yes")
+		w.expectReviews(2)
 	})
 }

@@ -1,6 +1,6 @@
-// Package review makes TokenReviews and SubjectAccessReviews cheap and safe: it
-// caches their answers in bounded memory, merges identical ones in flight, limits
-// those that unknown callers cause, and rides out an API server outage.
+// Package review asks the API server who a token belongs to, and what a user may do.
+// It caches the answers in bounded memory, merges identical reviews, limits those of
+// questions that were never allowed, and rides out an outage. It touches only the API it is given.
 package review
 
 import (
@@ -58,7 +58,7 @@ type Options struct {
 	// Grace is how long after its last review an allowed answer stays good while
 	// the API server cannot answer.
 	Grace time.Duration
-	// QPS and Burst, if QPS is positive, are a further limit on reviews.
+	// QPS and Burst, if QPS is positive, are a further limit on reviews of questions that were never allowed.
 	QPS   float32
 	Burst int
 }
@@ -69,8 +69,7 @@ type Reviewer struct {
 	api     API
 	options Options
 	log     *slog.Logger
-	// Unknown questions have a pace of their own, so that they cannot use up known callers'.
-	knownPace, unknownPace *rate.Limiter
+	pace    *rate.Limiter
 
 	// outageSeen is nil if the API server has answered promptly since.
 	outageSeen atomic.Pointer[time.Time]
@@ -94,7 +93,7 @@ func New(api API, options Options, log *slog.Logger, metrics prometheus.Register
 		qps = rate.Limit(options.QPS)
 	}
 	r := &Reviewer{
-		api: api, options: options, log: log, knownPace: rate.NewLimiter(qps, burst), unknownPace: rate.NewLimiter(qps, burst),
+		api: api, options: options, log: log, pace: rate.NewLimiter(qps, burst),
 		reviews: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "rbacgate_reviews_total",
 			Help: "Reviews by kind (token, access) and result (allowed, denied, error, or throttled and never sent).",
@@ -145,18 +144,10 @@ func (r *Reviewer) inOutage() bool {
 	return seen != nil && time.Since(*seen) < outageMemory || time.Now().Before(pause.until) && errors.Is(pause.cause, errOutage)
 }
 
-// awaitTurn waits out the API server's Retry-After, and then --kube-api-qps.
-func (r *Reviewer) awaitTurn(pace *rate.Limiter) error {
-	time.Sleep(time.Until(r.pause.Load().until))
-	ctx, cancel := context.WithTimeout(context.Background(), maxPaceWait)
-	defer cancel()
-	return pace.Wait(ctx)
-}
-
 // post sends one review. If the API server is gone or still starting, it tries again at
 // once: that is on a new connection, which may reach another. A review changes nothing.
 // Only a known question gets that, or junk would cause more reviews than its limit.
-func (r *Reviewer) post(kind Kind, object, reply any, known bool) error {
+func (r *Reviewer) post(kind kind, object, reply any, known bool) error {
 	ctx, cancel := context.WithTimeout(context.Background(), reviewTimeout)
 	defer cancel()
 	err := r.try(ctx, kind, object, reply)
@@ -170,7 +161,7 @@ func (r *Reviewer) post(kind Kind, object, reply any, known bool) error {
 	return err
 }
 
-func (r *Reviewer) try(ctx context.Context, kind Kind, object, reply any) error {
+func (r *Reviewer) try(ctx context.Context, kind kind, object, reply any) error {
 	err := r.api.Create(ctx, kind.path(), object, reply)
 	if !apierrors.IsForbidden(err) {
 		return err

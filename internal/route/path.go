@@ -131,15 +131,17 @@ func checkEscapes(rawPath string) error {
 // %uXXXX form of IIS.
 func HasEscape(s string) bool {
 	for i := 0; i+2 < len(s); i++ {
-		if s[i] == '%' && (isHex(s[i+1]) || s[i+1]|0x20 == 'u') && isHex(s[i+2]) {
+		if s[i] == '%' && (IsHex(s[i+1]) || s[i+1]|0x20 == 'u') && IsHex(s[i+2]) {
 			return true
 		}
 	}
 	return false
 }
 
+// IsHex reports whether c is a hexadecimal digit.
+func IsHex(c byte) bool { return isDigit(c) || 'a' <= c|0x20 && c|0x20 <= 'f' }
+
 func isDigit(c byte) bool        { return '0' <= c && c <= '9' }
-func isHex(c byte) bool          { return isDigit(c) || 'a' <= c|0x20 && c|0x20 <= 'f' }
 func isAlphanumeric(c byte) bool { return isDigit(c) || 'a' <= c|0x20 && c|0x20 <= 'z' }
 
 // FoldName reduces the name of a header or parameter to its lower-case letters

@@ -114,6 +114,16 @@ func TestDifferences(t *testing.T) {
 		_ = proc.Poll(12*time.Second, func() error { return client(t, caller.Token).Check(r.url+"/x", http.StatusOK) })
 		return client(t, caller.Token).Get(r.url + "/x").Status
 	})
+	differs("streams-end", false, true, func(t *testing.T, p program) any {
+		caller, flags := shared.T(t).Caller(), []string{"--upstream=" + gate.NewUpstream(t, gate.UpstreamOptions{Handler: echoWebSocket}).URL}
+		if p == ours {
+			flags = append(flags, shortLived)
+		}
+		revoke := shared.T(t).Grant(cluster.User(caller.User), everyPath())
+		s := openWebSocket(t, p.start(t, flags...), caller.Token)
+		revoke()
+		return proc.Poll(15*time.Second, s.ended) == nil
+	})
 	differs("refusal-text", "Unauthorized\n", "unauthorized: no bearer token or client certificate\n", func(t *testing.T, p program) any {
 		return client(t, "").Get(p.start(t).url + "/x").Body
 	})

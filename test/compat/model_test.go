@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rbacgate/rbacgate/authz"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 )
 
@@ -117,7 +118,10 @@ func (m model) authorize(r request, who identity) int {
 	for _, value := range values {
 		filled := need
 		filled.Verb, filled.Namespace = verb, strings.ReplaceAll(need.Namespace, "{{ .Value }}", value)
-		if !m.staticAllows(who, filled) && !m.allowed(who, filled) {
+		if !m.permits(who, filled) {
+			return http.StatusForbidden
+		}
+		if filled.Verb = need.Verb; need.Verb != "" && !m.permits(who, filled) && m.differs("attribute-verb") {
 			return http.StatusForbidden
 		}
 	}
@@ -125,6 +129,18 @@ func (m model) authorize(r request, who identity) int {
 		return http.StatusBadRequest
 	}
 	return http.StatusOK
+}
+
+func (m model) permits(who identity, need right) bool {
+	if m.staticAllows(who, need) {
+		return true
+	}
+	if need.Verb == "get" && authz.GrantedToAll(need.Path) && m.differs("granted-to-all") {
+		who.groups = slices.DeleteFunc(slices.Clone(who.groups), func(group string) bool {
+			return group == "system:authenticated" || group == "system:serviceaccounts"
+		})
+	}
+	return m.allowed(who, need)
 }
 
 func (m model) staticAllows(who identity, need right) bool {

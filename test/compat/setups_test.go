@@ -43,6 +43,7 @@ func setups() []setup {
 			name: "team rules", clientCA: true, flags: "--auth-header-fields-enabled --auth-header-user-field-name=X-Who --auth-header-groups-field-name=X-Teams --auth-header-groups-field-separator=,",
 			file: "Authorization: {Static: [{User: {Groups: [ops]}, Path: /metrics}, {Path: /, Verb: get}]}",
 		},
+		{name: "verb in the attributes", file: "authorization: {resourceAttributes: {resource: pods, namespace: a, verb: delete}}"},
 		{name: "own audience", flags: "--auth-token-audiences=other,app"},
 		{name: "single sign-on", oidc: true, clientCA: true, flags: "--auth-header-fields-enabled --oidc-username-prefix=sso: --oidc-groups-prefix=sso:"},
 		{name: "h2c upstream without TLS", plaintext: true, flags: "--upstream-force-h2c"},

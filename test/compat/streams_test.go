@@ -49,11 +49,17 @@ func echo(_ any, stream grpc.ServerStream) error {
 	}
 }
 
-// serveEcho returns the address of a gRPC server.
-func serveEcho(t *testing.T, options ...grpc.ServerOption) string {
+func listenOnLoopback(t *testing.T) net.Listener {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	ok(t, err)
+	return listener
+}
+
+// serveEcho returns the address of a gRPC server.
+func serveEcho(t *testing.T, options ...grpc.ServerOption) string {
+	t.Helper()
+	listener := listenOnLoopback(t)
 	server := grpc.NewServer(append(options, grpc.UnknownServiceHandler(echo))...)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)

@@ -66,8 +66,8 @@ func TestJunkTokens(t *testing.T) {
 		seconds := time.Since(began).Seconds()
 		lines := len(g.Lines(floodAddress))
 		t.Logf("%.0f s: %d TokenReviews, %d log lines; peak %.1f MiB after 20,000 tokens", seconds, after-before, lines, early)
-		if after == before || float64(after-before) > 350+50*seconds {
-			t.Error("want some TokenReviews, and at most 50 a second after the first 350")
+		if after == before || float64(after-before) > 300+10*seconds {
+			t.Error("want some TokenReviews, and at most 10 a second after the first 300")
 		}
 		// Keeping 64 bytes for each token would be 5 MiB.
 		if grown := g.PeakResidentMiB() - early; grown > 4 {
@@ -109,6 +109,5 @@ func TestIdenticalColdRequestsShareTheirReviews(t *testing.T) {
 func TestBlankTokenIsNobody(t *testing.T) {
 	t.Parallel()
 	g := start(t, shared, nil)
-	// Every authenticated user may get /api.
 	g.client(otherAddress, gate.ClientOptions{Token: "\t x"}).Expect(g.URL("default")+"/api", http.StatusUnauthorized)
 }

@@ -92,8 +92,8 @@ func TestClientCertificates(t *testing.T) {
 			}
 		})
 	}
-	// The API server lets group system:authenticated get this path.
-	withCert(t, ca.Client("someone")).Expect(s.url+"/version", 200)
+	shared.T(t).Grant(cluster.Group("system:authenticated"), cluster.GetPaths("/for-every-certificate"))
+	withCert(t, ca.Client("someone")).Expect(s.url+"/for-every-certificate", 200)
 	if tokens, _ := shared.T(t).Reviews(s.User); tokens != 0 {
 		t.Errorf("certificates caused %d TokenReviews", tokens)
 	}

@@ -98,7 +98,10 @@ func listen(t testing.TB, options UpstreamOptions) net.Listener {
 
 func (u *Upstream) record(next http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			return // broken off, and so no request
+		}
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		seen := Request{Method: r.Method, URI: r.RequestURI, Host: r.Host, Proto: r.Proto, Header: r.Header.Clone(), Body: string(body)}
 		if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {

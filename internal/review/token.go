@@ -1,10 +1,11 @@
-package authn
+package review
 
 import (
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -14,7 +15,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
 
-	"github.com/rbacgate/rbacgate/internal/review"
+	"github.com/rbacgate/rbacgate/authn"
 )
 
 // tokenAnswer is who a token belongs to, or why it is bad.
@@ -23,39 +24,37 @@ type tokenAnswer struct {
 	err    error
 }
 
-// NewTokenReview returns an authenticator that asks the API server. A token
-// must be meant for one of audiences or, if there are none, for the API server.
-func NewTokenReview(reviewer *review.Reviewer, audiences []string) authenticator.Token {
-	cache := review.NewCache[tokenAnswer](reviewer, review.Tokens())
+// Tokens returns an authenticator, with a cache of its own, that asks by TokenReview.
+// A token must be meant for one of audiences or, if there are none, for the API server.
+func (r *Reviewer) Tokens(audiences []string) authenticator.Token {
+	answers := newCache[tokenAnswer](r, kind{"token", "authentication.k8s.io", "tokenreviews"}, r.options.TokenTTL)
 	return authenticator.TokenFunc(func(ctx context.Context, token string) (*authenticator.Response, bool, error) {
 		// The API server trims a token, so it would review some other one, or none.
 		if strings.TrimSpace(token) != token {
-			return nil, false, rejected("the token starts or ends with white space")
+			return nil, false, fmt.Errorf("%w: the token starts or ends with white space", authn.ErrRejected)
 		}
-		answer, err := cache.Ask(ctx, digest(token), func() review.Question[tokenAnswer] {
+		a, err := answers.ask(ctx, digest(token), func() question[tokenAnswer] {
 			var reply authenticationv1.TokenReview
-			return review.Question[tokenAnswer]{
-				Object: &authenticationv1.TokenReview{
+			return question[tokenAnswer]{
+				asker: requestOf(ctx).address, size: len(token),
+				object: &authenticationv1.TokenReview{
 					TypeMeta: metav1.TypeMeta{APIVersion: "authentication.k8s.io/v1", Kind: "TokenReview"},
 					Spec:     authenticationv1.TokenReviewSpec{Token: token, Audiences: audiences},
 				},
-				Size:  len(token),
-				Reply: &reply,
-				Answer: func() (review.Answer[tokenAnswer], error) {
-					return readTokenReview(reply.Status, token, audiences), nil
-				},
+				reply: &reply,
+				read:  func() (*answer[tokenAnswer], error) { return readTokenReview(reply.Status, token, audiences), nil },
 			}
 		})
 		if err != nil {
 			return nil, false, err
 		}
-		return answer.Value.caller, answer.Allowed, answer.Value.err
+		return a.value.caller, a.allowed, a.value.err
 	})
 }
 
-func readTokenReview(status authenticationv1.TokenReviewStatus, token string, audiences []string) review.Answer[tokenAnswer] {
-	no := func(reason string) review.Answer[tokenAnswer] {
-		return review.Answer[tokenAnswer]{Value: tokenAnswer{err: rejected("%s", reason)}, Size: len(reason)}
+func readTokenReview(status authenticationv1.TokenReviewStatus, token string, audiences []string) *answer[tokenAnswer] {
+	no := func(reason string) *answer[tokenAnswer] {
+		return &answer[tokenAnswer]{value: tokenAnswer{err: fmt.Errorf("%w: %s", authn.ErrRejected, reason)}, size: len(reason)}
 	}
 	switch {
 	case !status.Authenticated || status.User.Username == "":
@@ -69,18 +68,18 @@ func readTokenReview(status authenticationv1.TokenReviewStatus, token string, au
 		return no("the token is not meant for any of the accepted audiences (--auth-token-audiences)")
 	}
 
-	caller := &user.DefaultInfo{Name: status.User.Username, UID: status.User.UID, Groups: withAuthenticated(status.User.Username, status.User.Groups)}
+	caller := &user.DefaultInfo{Name: status.User.Username, UID: status.User.UID, Groups: authn.WithAuthenticated(status.User.Username, status.User.Groups)}
 	size := len(caller.Name) + len(caller.UID) + sizeOf(caller.Groups)
 	if len(status.User.Extra) > 0 {
 		caller.Extra = make(map[string][]string, len(status.User.Extra))
-		for key, values := range status.User.Extra {
-			caller.Extra[key] = values
-			size += 64 + len(key) + sizeOf(values)
+		for name, values := range status.User.Extra {
+			caller.Extra[name] = values
+			size += 64 + len(name) + sizeOf(values)
 		}
 	}
-	return review.Answer[tokenAnswer]{
-		Allowed: true, Owner: caller.Name, Size: size, Expires: expiry(token),
-		Value: tokenAnswer{caller: &authenticator.Response{User: caller, Audiences: status.Audiences}},
+	return &answer[tokenAnswer]{
+		allowed: true, size: size, expires: expiry(token),
+		value: tokenAnswer{caller: &authenticator.Response{User: caller, Audiences: status.Audiences}},
 	}
 }
 
@@ -113,4 +112,4 @@ func expiry(token string) time.Time {
 }
 
 // digest hashes a token of ordinary size without a copy on the heap.
-func digest(token string) review.Key { return sha256.Sum256(append(make([]byte, 0, 2048), token...)) }
+func digest(token string) key { return sha256.Sum256(append(make([]byte, 0, 2048), token...)) }

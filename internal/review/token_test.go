@@ -1,4 +1,4 @@
-package authn_test
+package review_test
 
 import (
 	"encoding/base64"
@@ -63,7 +63,7 @@ func TestTokenReviewReplies(t *testing.T) {
 			}
 			return test.status, nil
 		}}
-		response, ok, err := authn.NewTokenReview(api.Reviewer(review.Options{}), test.audiences).AuthenticateToken(t.Context(), "s3cret")
+		response, ok, err := api.Reviewer(review.Options{}).Tokens(test.audiences).AuthenticateToken(t.Context(), "s3cret")
 		if got := verdictOf(response, ok, err); got != test.want || strings.Contains(fmt.Sprint(err), "s3cret") {
 			t.Errorf("%s: got %s (%v), want %s", name, got, err, test.want)
 		}
@@ -73,7 +73,7 @@ func TestTokenReviewReplies(t *testing.T) {
 // A real API server trims "\t" to no token at all, and says yes to system:anonymous.
 func TestBlankTokenIsNotReviewed(t *testing.T) {
 	api := &testkit.API{Status: func(any) (string, error) { return aliceStatus, nil }}
-	tokens := authn.NewTokenReview(api.Reviewer(review.Options{}), nil)
+	tokens := api.Reviewer(review.Options{}).Tokens(nil)
 	for _, token := range []string{"\t", "\u00a0", "\u0085\t", "good\t"} {
 		if got := verdictOf(tokens.AuthenticateToken(t.Context(), token)); got != "rejected" || api.Calls.Load() != 0 {
 			t.Errorf("%+q: %s after %d reviews", token, got, api.Calls.Load())
@@ -85,7 +85,7 @@ func TestTokenKeepsItsUIDAndExtra(t *testing.T) {
 	api := &testkit.API{Status: func(any) (string, error) {
 		return `{"authenticated": true, "user": {"username": "a", "uid": "7", "extra": {"scopes": ["read"]}}}`, nil
 	}}
-	response, _, err := authn.NewTokenReview(api.Reviewer(review.Options{}), nil).AuthenticateToken(t.Context(), "t")
+	response, _, err := api.Reviewer(review.Options{}).Tokens(nil).AuthenticateToken(t.Context(), "t")
 	testkit.Check(t, err)
 	if got := fmt.Sprintf("%s %v", response.User.GetUID(), response.User.GetExtra()); got != "7 map[scopes:[read]]" {
 		t.Errorf("got %s", got)
@@ -96,7 +96,7 @@ func TestTokensDoNotShareAnswers(t *testing.T) {
 	api := &testkit.API{Status: func(in any) (string, error) {
 		return fmt.Sprintf(`{"authenticated": true, "user": {"username": %q}}`, in.(*authenticationv1.TokenReview).Spec.Token), nil
 	}}
-	tokens := authn.NewTokenReview(api.Reviewer(review.Options{TokenTTL: time.Hour}), nil)
+	tokens := api.Reviewer(review.Options{TokenTTL: time.Hour}).Tokens(nil)
 	long := strings.Repeat("a", 12<<10)
 	distinct := []string{"a", "A", "a=", "h.p.s", "h.p.t", long + "1", long + "2", "1" + long}
 	for _, token := range slices.Repeat(distinct, 2) {
@@ -137,7 +137,7 @@ func TestJWTIsNeverCachedPastExpiry(t *testing.T) {
 					}
 					return `{}`, test.later
 				}
-				tokens := authn.NewTokenReview(api.Reviewer(review.Options{TokenTTL: test.ttl, Grace: time.Hour}), nil)
+				tokens := api.Reviewer(review.Options{TokenTTL: test.ttl, Grace: time.Hour}).Tokens(nil)
 				for _, step := range []struct {
 					wait time.Duration
 					want string

@@ -1,17 +1,17 @@
-package authz_test
+package review_test
 
 import (
 	"encoding/json"
 	"errors"
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
-	"github.com/rbacgate/rbacgate/authz"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
@@ -36,10 +36,10 @@ func TestAccessReviewReplies(t *testing.T) {
 			}
 			return status, nil
 		}}
-		decision, reason, err := authz.NewSubjectAccessReview(api.Reviewer(review.Options{})).Authorize(t.Context(), request{User: &user.DefaultInfo{Name: "a"}})
-		got := "deny: " + reason
-		if decision == authorizer.DecisionAllow {
-			got = "allow: " + reason
+		verdict, err := api.Reviewer(review.Options{}).Access().Authorize(t.Context(), request{User: &user.DefaultInfo{Name: "a"}})
+		got := "deny: " + verdict.Reason
+		if verdict.Allowed {
+			got = "allow: " + verdict.Reason
 		} else if err != nil {
 			got = "no answer"
 		}
@@ -63,7 +63,7 @@ func TestAccessReviewSendsTheWholeQuestion(t *testing.T) {
 			got, err = json.Marshal(in.(*authorizationv1.SubjectAccessReview).Spec)
 			return `{}`, err
 		}}
-		_, _, err := authz.NewSubjectAccessReview(api.Reviewer(review.Options{})).Authorize(t.Context(), need)
+		_, err := api.Reviewer(review.Options{}).Access().Authorize(t.Context(), need)
 		if err != nil || string(got) != want {
 			t.Errorf("sent %s (%v)\nwant %s", got, err, want)
 		}
@@ -102,10 +102,10 @@ func questions() []request {
 
 func TestCacheKeysNeverCollide(t *testing.T) {
 	api := &testkit.API{Status: func(any) (string, error) { return `{"allowed": true}`, nil }}
-	cached := authz.NewSubjectAccessReview(api.Reviewer(review.Options{AllowTTL: time.Hour}))
+	cached := api.Reviewer(review.Options{AllowTTL: time.Hour}).Access()
 	distinct := map[string]bool{}
 	for _, need := range questions() {
-		_, _, err := cached.Authorize(t.Context(), need)
+		_, err := cached.Authorize(t.Context(), need)
 		testkit.Check(t, err)
 		caller := need.User
 		need.User = nil
@@ -114,4 +114,23 @@ func TestCacheKeysNeverCollide(t *testing.T) {
 			t.Fatalf("%d reviews for %d different questions, the last being %s", api.Calls.Load(), len(distinct), question)
 		}
 	}
+}
+
+func TestAStreamsReviewSkipsTheLimits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := &testkit.API{Status: func(any) (string, error) { return `{}`, nil }}
+		access := api.Reviewer(review.Options{DenyTTL: time.Minute}).Access()
+		need := request{User: &user.DefaultInfo{Name: "a"}}
+		var err error
+		for i := 0; err == nil; i++ {
+			need.Path = fmt.Sprint("/", i)
+			_, err = access.Authorize(t.Context(), need)
+		}
+		before := api.Calls.Load()
+		for range 2 {
+			if verdict, err := access.Reauthorize(t.Context(), need); err != nil || verdict.Allowed || api.Calls.Load() != before+1 {
+				t.Errorf("got %+v and %v after %d reviews, want one denial", verdict, err, api.Calls.Load()-before)
+			}
+		}
+	})
 }

@@ -1,0 +1,102 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+
+	"github.com/rbacgate/rbacgate/internal/route"
+)
+
+const (
+	// A request that lasts streamAge is a stream. It is reviewed no more often than that.
+	streamAge = time.Second
+	// streamRetry is the pause after a review that gave no answer.
+	streamRetry = 5 * time.Second
+)
+
+// keepAuthorized ends the request if it loses its permission. Most requests are
+// over before that costs them more than a timer.
+func (x *exchange) keepAuthorized(needs []*authorizer.AttributesRecord) {
+	ctx, over := context.WithCancel(context.Background())
+	timer := time.AfterFunc(streamAge, func() {
+		if refused := x.awaitDenial(ctx, needs); refused != nil {
+			x.cut(refused)
+		}
+	})
+	x.reply.over = func() { timer.Stop(); over() }
+}
+
+// awaitDenial asks again whenever an answer runs out or the routes change, until ctx ends.
+// The credential is not checked again, since tokens expire under honest streams.
+func (x *exchange) awaitDenial(ctx context.Context, needs []*authorizer.AttributesRecord) *refusal {
+	for g, current := x.gate, x.route; ; {
+		var due <-chan time.Time
+		until, refused := g.reauthorize(ctx, current, needs)
+		if refused != nil {
+			return refused
+		} else if !until.IsZero() {
+			due = time.After(max(time.Until(until), streamAge))
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-due:
+		case <-g.replaced:
+			g = g.successor
+			if current, needs, refused = g.reroute(x); refused != nil {
+				return refused
+			}
+		}
+	}
+}
+
+// reauthorize returns a denial, or else when to ask again; zero is never. An outage ends nothing.
+func (g *gate) reauthorize(ctx context.Context, current *route.Route, needs []*authorizer.AttributesRecord) (until time.Time, _ *refusal) {
+	for _, need := range needs {
+		if current.Rules.Allow(need) || ctx.Err() != nil {
+			continue
+		}
+		verdict, err := g.authorizer.Reauthorize(ctx, need)
+		if err != nil {
+			verdict.Until = time.Now().Add(streamRetry)
+		} else if !verdict.Allowed {
+			return until, denied(need, verdict.Reason)
+		}
+		if until.IsZero() || verdict.Until.Before(until) {
+			until = verdict.Until
+		}
+	}
+	return until, nil
+}
+
+// reroute returns what g asks of a request that an earlier version let in.
+func (g *gate) reroute(x *exchange) (*route.Route, []*authorizer.AttributesRecord, *refusal) {
+	found, refused := g.match(x.request)
+	switch {
+	case refused != nil:
+		return nil, nil, refused
+	case found.Access == route.Public:
+		return found, nil, nil
+	case found.Access == route.Probe:
+		return nil, nil, notFound(http.StatusNotFound, errors.New("the path has become a probe"))
+	case x.caller == nil:
+		return nil, nil, unauthenticated()
+	}
+	values, err := rewriteValues(found.Resource, x.request)
+	if err != nil {
+		return nil, nil, invalid(http.StatusBadRequest, err)
+	}
+	return found, x.permissions(found, values), nil
+}
+
+// cut ends a request that its handler has begun on. Any goroutine may call it.
+func (x *exchange) cut(why *refusal) {
+	if outlived := x.reply.stop(why, x.request.ContentLength != 0); outlived {
+		x.gate.observer.log(x, why.status, why)
+	}
+	x.cancel()
+}
