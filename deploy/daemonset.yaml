@@ -1,4 +1,4 @@
-# Gates as DaemonSets, with their approver and RBAC. See docs/install.md.
+# Authority cluster: gates as DaemonSets, with their approver and RBAC.
 # Rendered from deploy/chart by deploy/render.sh. Change the chart, not this file.
 ---
 # RBAC can limit an approver to a signer, but not to requesters. With this
@@ -9,6 +9,8 @@ metadata:
   name: rbacgate-approver
   labels:
     app.kubernetes.io/name: rbacgate
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -39,6 +41,8 @@ metadata:
   name: rbacgate-approver
   labels:
     app.kubernetes.io/name: rbacgate
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   policyName: rbacgate-approver
   validationActions: [Deny]
@@ -61,6 +65,7 @@ metadata:
   namespace: "rbacgate-system"
   labels:
     app.kubernetes.io/name: rbacgate
+    app.kubernetes.io/component: scraper
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -77,67 +82,6 @@ metadata:
   namespace: "rbacgate-system"
   labels:
     app.kubernetes.io/name: rbacgate
----
-# Approving for the client signer is as strong as cluster-admin. The admission
-# policy rbacgate-approver narrows it to requests that gates made.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: rbacgate-approver
-  labels:
-    app.kubernetes.io/name: rbacgate
-rules:
-- apiGroups: [certificates.k8s.io]
-  resources: [certificatesigningrequests]
-  verbs: [get, list, watch]
-- apiGroups: [certificates.k8s.io]
-  resources: [certificatesigningrequests/approval]
-  verbs: [patch]
-- apiGroups: [certificates.k8s.io]
-  resources: [signers]
-  resourceNames:
-  - "kubernetes.io/kube-apiserver-client"
-  - "kubernetes.io/kubelet-serving"
-  verbs: [approve]
-- apiGroups: [""]
-  resources: [nodes]
-  verbs: [get, list, watch]
-- apiGroups: [networking.k8s.io]
-  resources: [servicecidrs]
-  verbs: [list]
----
-# What a gate in front of the control plane may do: ask about its callers, request
-# its certificates, and read the metrics of components that authorize again.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: rbacgate-gate
-  labels:
-    app.kubernetes.io/name: rbacgate
-rules:
-- apiGroups: [authentication.k8s.io]
-  resources: [tokenreviews]
-  verbs: [create]
-- apiGroups: [authorization.k8s.io]
-  resources: [subjectaccessreviews]
-  verbs: [create]
-- apiGroups: [certificates.k8s.io]
-  resources: [certificatesigningrequests]
-  verbs: [create, get, watch]
-- nonResourceURLs: [/metrics, /metrics/resources, /metrics/slis]
-  verbs: [get]
----
-# What a gate may do before it has its client certificate: ask for it.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: rbacgate-bootstrap
-  labels:
-    app.kubernetes.io/name: rbacgate
-rules:
-- apiGroups: [certificates.k8s.io]
-  resources: [certificatesigningrequests]
-  verbs: [create, get, watch]
 ---
 # A DaemonSet's gate reads its Node once, to tell its internal addresses from public ones.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -190,54 +134,6 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: rbacgate-approver
-  labels:
-    app.kubernetes.io/name: rbacgate
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: rbacgate-approver
-subjects:
-- kind: ServiceAccount
-  name: rbacgate-approver
-  namespace: "rbacgate-system"
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: rbacgate-gate
-  labels:
-    app.kubernetes.io/name: rbacgate
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: rbacgate-gate
-subjects:
-- apiGroup: rbac.authorization.k8s.io
-  kind: Group
-  name: rbacgate:nodes
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: rbacgate-bootstrap
-  labels:
-    app.kubernetes.io/name: rbacgate
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: rbacgate-bootstrap
-subjects:
-- apiGroup: rbac.authorization.k8s.io
-  kind: Group
-  name: system:bootstrappers:rbacgate
-- kind: ServiceAccount
-  name: rbacgate
-  namespace: "rbacgate-system"
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
   name: rbacgate-node-reader
   labels:
     app.kubernetes.io/name: rbacgate
@@ -263,43 +159,6 @@ roleRef:
 subjects:
 - kind: ServiceAccount
   name: rbacgate-scraper
-  namespace: "rbacgate-system"
----
-# The API server's own addresses, and Events about objects with no namespace,
-# are both kept in "default".
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: rbacgate-approver
-  namespace: default
-  labels:
-    app.kubernetes.io/name: rbacgate
-rules:
-- apiGroups: [""]
-  resources: [services]
-  resourceNames: [kubernetes]
-  verbs: [get]
-- apiGroups: [discovery.k8s.io]
-  resources: [endpointslices]
-  verbs: [list]
-- apiGroups: [""]
-  resources: [events]
-  verbs: [create]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: rbacgate-approver
-  namespace: default
-  labels:
-    app.kubernetes.io/name: rbacgate
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: rbacgate-approver
-subjects:
-- kind: ServiceAccount
-  name: rbacgate-approver
   namespace: "rbacgate-system"
 ---
 # Gates accept the client certificates that the API server does. This built-in
@@ -480,6 +339,14 @@ spec:
                 operator: In
                 values:
                 - linux
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
       tolerations:
       - operator: Exists
       containers:
@@ -610,3 +477,149 @@ spec:
           requests:
             cpu: 5m
             memory: 24Mi
+---
+# Approving for the client signer is as strong as cluster-admin. The admission
+# policy rbacgate-approver narrows it to requests that gates made.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rbacgate-approver
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [get, list, watch]
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests/approval]
+  verbs: [patch]
+- apiGroups: [certificates.k8s.io]
+  resources: [signers]
+  resourceNames:
+  - "kubernetes.io/kube-apiserver-client"
+  - "kubernetes.io/kubelet-serving"
+  verbs: [approve]
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch]
+- apiGroups: [networking.k8s.io]
+  resources: [servicecidrs]
+  verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rbacgate-approver
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: rbacgate-approver
+subjects:
+- kind: ServiceAccount
+  name: rbacgate-approver
+  namespace: "rbacgate-system"
+---
+# The API server's own addresses, and Events about objects with no namespace,
+# are both kept in "default".
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: rbacgate-approver
+  namespace: default
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [""]
+  resources: [services]
+  resourceNames: [kubernetes]
+  verbs: [get]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: rbacgate-approver
+  namespace: default
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: rbacgate-approver
+subjects:
+- kind: ServiceAccount
+  name: rbacgate-approver
+  namespace: "rbacgate-system"
+---
+# What a gate in front of the control plane may do: ask about its callers, request
+# its certificates, and read the metrics of components that authorize again.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rbacgate-gate
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [create, get, watch]
+- nonResourceURLs: [/metrics, /metrics/resources, /metrics/slis]
+  verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rbacgate-gate
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: rbacgate-gate
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: rbacgate:nodes
+---
+# What a gate may do before it has its client certificate: ask for it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rbacgate-bootstrap
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [create, get, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rbacgate-bootstrap
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: rbacgate-bootstrap
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:bootstrappers:rbacgate
+- kind: ServiceAccount
+  name: rbacgate
+  namespace: "rbacgate-system"

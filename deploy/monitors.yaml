@@ -1,7 +1,8 @@
-# ServiceMonitors and alerts for own-ca.yaml. Needs the Prometheus operator. See docs/monitoring.md.
+# Authority own: ServiceMonitors and alerts for own-ca.yaml. Needs the Prometheus operator.
 # Rendered from deploy/chart by deploy/render.sh. Change the chart, not this file.
 ---
-# Kubernetes fills in the token. It lasts until this Secret is deleted.
+# Kubernetes fills in the token. To revoke it, delete the account: deleting only
+# this Secret and applying it again can give the same token back.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -9,6 +10,7 @@ metadata:
   namespace: "rbacgate-system"
   labels:
     app.kubernetes.io/name: rbacgate
+    app.kubernetes.io/component: scraper
   annotations:
     kubernetes.io/service-account.name: rbacgate-scraper
 type: kubernetes.io/service-account-token
@@ -385,6 +387,16 @@ spec:
         summary: The signer's CA is near its end.
       expr: rbacgate_signer_ca_expiration_timestamp_seconds - time() < 30 * 86400
       for: 15m
+      labels:
+        severity: warning
+    - alert: RbacgateCAReplaced
+      annotations:
+        description: If nobody meant that, restore the Secret rbacgate-ca from its backup.
+          Otherwise scrapers with a copy of the old CA lose each gate as it renews.
+        summary: The signer's CA was replaced before it expired.
+      expr: |
+        (min by (cluster, job) (min_over_time(rbacgate_signer_ca_expiration_timestamp_seconds[1d])) > time())
+          < max by (cluster, job) (max_over_time(rbacgate_signer_ca_expiration_timestamp_seconds[1d]))
       labels:
         severity: warning
     - alert: RbacgateBundleStale

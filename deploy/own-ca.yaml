@@ -1,5 +1,44 @@
-# Gates as DaemonSets, with the signer of their own CA and RBAC. See docs/install.md.
+# Authority own: gates as DaemonSets, with their signer and RBAC.
 # Rendered from deploy/chart by deploy/render.sh. Change the chart, not this file.
+---
+# Kubernetes asks for the right to sign only when a request's certificate or
+# conditions change. Through its status, the signer could still change the
+# metadata of other signers' requests.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: rbacgate-signer
+  labels:
+    app.kubernetes.io/name: rbacgate
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups: [certificates.k8s.io]
+      apiVersions: ["*"]
+      resources: [certificatesigningrequests/status]
+      operations: [UPDATE]
+  matchConditions:
+  - name: by-the-signer
+    expression: request.userInfo.username == 'system:serviceaccount:rbacgate-system:rbacgate-signer'
+  validations:
+  - expression: oldObject.spec.signerName == 'rbacgate.internal/serving'
+    reason: Forbidden
+    message: the rbacgate signer may change only requests for rbacgate.internal/serving
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: rbacgate-signer
+  labels:
+    app.kubernetes.io/name: rbacgate
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
+spec:
+  policyName: rbacgate-signer
+  validationActions: [Deny]
 ---
 # RBAC cannot limit who may create a certificate request to one signer or size.
 # Without this policy, any pod with a gate could fill etcd with requests that
@@ -10,6 +49,8 @@ metadata:
   name: rbacgate-sidecar
   labels:
     app.kubernetes.io/name: rbacgate
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -57,49 +98,16 @@ spec:
     reason: Forbidden
     message: the request of an rbacgate gate must be small, with no managedFields of its own
 ---
-# Kubernetes asks for the right to sign only when a request's certificate or
-# conditions change. Through its status, the signer could still change the
-# metadata of other signers' requests.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: rbacgate-signer
-  labels:
-    app.kubernetes.io/name: rbacgate
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-    - apiGroups: [certificates.k8s.io]
-      apiVersions: ["*"]
-      resources: [certificatesigningrequests/status]
-      operations: [UPDATE]
-  matchConditions:
-  - name: by-the-signer
-    expression: request.userInfo.username == 'system:serviceaccount:rbacgate-system:rbacgate-signer'
-  validations:
-  - expression: oldObject.spec.signerName == 'rbacgate.internal/serving'
-    reason: Forbidden
-    message: the rbacgate signer may change only requests for rbacgate.internal/serving
----
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: rbacgate-sidecar
   labels:
     app.kubernetes.io/name: rbacgate
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   policyName: rbacgate-sidecar
-  validationActions: [Deny]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: rbacgate-signer
-  labels:
-    app.kubernetes.io/name: rbacgate
-spec:
-  policyName: rbacgate-signer
   validationActions: [Deny]
 ---
 # Whoever can create pods here can take the CA's key, and pose as any gate to its scrapers.
@@ -111,6 +119,10 @@ metadata:
     app.kubernetes.io/name: rbacgate
     # Only this level admits the host's network, which is the one privilege that gates use.
     pod-security.kubernetes.io/enforce: privileged
+  # The CA would go with its namespace.
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 ---
 # A gate receives its callers' tokens, so scrape as an account that may do nothing else.
 apiVersion: v1
@@ -120,6 +132,7 @@ metadata:
   namespace: "rbacgate-system"
   labels:
     app.kubernetes.io/name: rbacgate
+    app.kubernetes.io/component: scraper
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -155,6 +168,10 @@ metadata:
     app.kubernetes.io/name: rbacgate
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    # Otherwise Flux removes whatever was put here with kubectl.
+    kustomize.toolkit.fluxcd.io/ssa: Merge
 type: Opaque
 ---
 # The signer fills ca.crt for scrapers. This one is also its record of earlier CAs.
@@ -167,55 +184,10 @@ metadata:
     app.kubernetes.io/name: rbacgate
   annotations:
     helm.sh/resource-policy: keep
----
-# What a gate in front of the control plane may do: ask about its callers, request
-# its certificates, and read the metrics of components that authorize again.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: rbacgate-gate
-  labels:
-    app.kubernetes.io/name: rbacgate
-rules:
-- apiGroups: [authentication.k8s.io]
-  resources: [tokenreviews]
-  verbs: [create]
-- apiGroups: [authorization.k8s.io]
-  resources: [subjectaccessreviews]
-  verbs: [create]
-- apiGroups: [certificates.k8s.io]
-  resources: [certificatesigningrequests]
-  verbs: [create, get, watch]
-# This grants nothing. It tells the admission policy rbacgate-sidecar whom to limit.
-- apiGroups: [rbacgate.internal]
-  resources: [signers]
-  resourceNames: [rbacgate.internal/serving]
-  verbs: [request]
-- nonResourceURLs: [/metrics, /metrics/resources, /metrics/slis]
-  verbs: [get]
----
-# Bind this, cluster-wide, to the account of any pod whose gate has --service-name.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: rbacgate-sidecar
-  labels:
-    app.kubernetes.io/name: rbacgate
-rules:
-- apiGroups: [authentication.k8s.io]
-  resources: [tokenreviews]
-  verbs: [create]
-- apiGroups: [authorization.k8s.io]
-  resources: [subjectaccessreviews]
-  verbs: [create]
-- apiGroups: [certificates.k8s.io]
-  resources: [certificatesigningrequests]
-  verbs: [create, get, watch]
-# This grants nothing. It tells the admission policy rbacgate-sidecar whom to limit.
-- apiGroups: [rbacgate.internal]
-  resources: [signers]
-  resourceNames: [rbacgate.internal/serving]
-  verbs: [request]
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    # Otherwise Flux removes whatever was put here with kubectl.
+    kustomize.toolkit.fluxcd.io/ssa: Merge
 ---
 # A DaemonSet's gate reads its Node once, to tell its internal addresses from public ones.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -265,81 +237,6 @@ rules:
   verbs:
   - get
 ---
-# The signer decides and signs for its own signer name alone, and publishes its
-# CA in the ConfigMaps of one name.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: rbacgate-signer
-  labels:
-    app.kubernetes.io/name: rbacgate
-rules:
-- apiGroups: [certificates.k8s.io]
-  resources: [certificatesigningrequests]
-  verbs: [get, list, watch]
-- apiGroups: [certificates.k8s.io]
-  resources: [certificatesigningrequests/approval, certificatesigningrequests/status]
-  verbs: [patch]
-- apiGroups: [certificates.k8s.io]
-  resources: [signers]
-  resourceNames: [rbacgate.internal/serving]
-  verbs: [approve, sign]
-- apiGroups: [""]
-  resources: [nodes]
-  verbs: [get, list, watch]
-- apiGroups: [discovery.k8s.io]
-  resources: [endpointslices]
-  verbs: [list]
-- apiGroups: [""]
-  resources: [configmaps]
-  resourceNames: [rbacgate-ca]
-  verbs: [get, list, watch, patch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: rbacgate-gate
-  labels:
-    app.kubernetes.io/name: rbacgate
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: rbacgate-gate
-subjects:
-- apiGroup: rbac.authorization.k8s.io
-  kind: Group
-  name: rbacgate:nodes
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: rbacgate-control-plane
-  labels:
-    app.kubernetes.io/name: rbacgate
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: rbacgate-gate
-subjects:
-- kind: ServiceAccount
-  name: rbacgate-control-plane
-  namespace: "rbacgate-system"
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: rbacgate-workers
-  labels:
-    app.kubernetes.io/name: rbacgate
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: rbacgate-sidecar
-subjects:
-- kind: ServiceAccount
-  name: rbacgate-workers
-  namespace: "rbacgate-system"
----
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -372,54 +269,6 @@ subjects:
 - kind: ServiceAccount
   name: rbacgate-scraper
   namespace: "rbacgate-system"
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: rbacgate-signer
-  labels:
-    app.kubernetes.io/name: rbacgate
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: rbacgate-signer
-subjects:
-- kind: ServiceAccount
-  name: rbacgate-signer
-  namespace: "rbacgate-system"
----
-# Never add "create": it cannot be limited by name, and with it the signer could
-# obtain the token of any account in this namespace.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: rbacgate-ca
-  namespace: "rbacgate-system"
-  labels:
-    app.kubernetes.io/name: rbacgate
-rules:
-- apiGroups: [""]
-  resources: [secrets]
-  resourceNames: [rbacgate-ca]
-  verbs: [get, list, watch, patch]
----
-# The API server's Service, and Events about objects with no namespace, are both
-# kept in "default".
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: rbacgate-signer
-  namespace: default
-  labels:
-    app.kubernetes.io/name: rbacgate
-rules:
-- apiGroups: [""]
-  resources: [services]
-  resourceNames: [kubernetes]
-  verbs: [get]
-- apiGroups: [""]
-  resources: [events]
-  verbs: [create]
 ---
 # Gates accept the client certificates that the API server does. This built-in
 # Role opens the one ConfigMap that has their CAs.
@@ -443,38 +292,6 @@ subjects:
   namespace: "rbacgate-system"
 - kind: ServiceAccount
   name: rbacgate-workers
-  namespace: "rbacgate-system"
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: rbacgate-ca
-  namespace: "rbacgate-system"
-  labels:
-    app.kubernetes.io/name: rbacgate
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: rbacgate-ca
-subjects:
-- kind: ServiceAccount
-  name: rbacgate-signer
-  namespace: "rbacgate-system"
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: rbacgate-signer
-  namespace: default
-  labels:
-    app.kubernetes.io/name: rbacgate
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: rbacgate-signer
-subjects:
-- kind: ServiceAccount
-  name: rbacgate-signer
   namespace: "rbacgate-system"
 ---
 apiVersion: apps/v1
@@ -635,6 +452,14 @@ spec:
                 operator: In
                 values:
                 - linux
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
       tolerations:
       - operator: Exists
       containers:
@@ -721,19 +546,11 @@ spec:
           type: RuntimeDefault
       affinity:
         nodeAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-          - preference:
-              matchExpressions:
-              - key: node-role.kubernetes.io/control-plane
-                operator: Exists
-            weight: 100
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
             - matchExpressions:
-              - key: kubernetes.io/os
-                operator: In
-                values:
-                - linux
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
       tolerations:
       - effect: NoSchedule
         key: node-role.kubernetes.io/control-plane
@@ -770,3 +587,207 @@ spec:
           requests:
             cpu: 5m
             memory: 24Mi
+---
+# The signer decides and signs for its own signer name alone, and publishes its
+# CA in the ConfigMaps of one name.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rbacgate-signer
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [get, list, watch]
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests/approval, certificatesigningrequests/status]
+  verbs: [patch]
+- apiGroups: [certificates.k8s.io]
+  resources: [signers]
+  resourceNames: [rbacgate.internal/serving]
+  verbs: [approve, sign]
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [rbacgate-ca]
+  verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rbacgate-signer
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: rbacgate-signer
+subjects:
+- kind: ServiceAccount
+  name: rbacgate-signer
+  namespace: "rbacgate-system"
+---
+# Never add "create": it cannot be limited by name, and with it the signer could
+# obtain the token of any account in this namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: rbacgate-ca
+  namespace: "rbacgate-system"
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [rbacgate-ca]
+  verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: rbacgate-ca
+  namespace: "rbacgate-system"
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: rbacgate-ca
+subjects:
+- kind: ServiceAccount
+  name: rbacgate-signer
+  namespace: "rbacgate-system"
+---
+# The API server's Service, and Events about objects with no namespace, are both
+# kept in "default".
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: rbacgate-signer
+  namespace: default
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [""]
+  resources: [services]
+  resourceNames: [kubernetes]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: rbacgate-signer
+  namespace: default
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: rbacgate-signer
+subjects:
+- kind: ServiceAccount
+  name: rbacgate-signer
+  namespace: "rbacgate-system"
+---
+# What a gate in front of the control plane may do: ask about its callers, request
+# its certificates, and read the metrics of components that authorize again.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rbacgate-gate
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [create, get, watch]
+# This grants nothing. It tells the admission policy rbacgate-sidecar whom to limit.
+- apiGroups: [rbacgate.internal]
+  resources: [signers]
+  resourceNames: [rbacgate.internal/serving]
+  verbs: [request]
+- nonResourceURLs: [/metrics, /metrics/resources, /metrics/slis]
+  verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rbacgate-gate
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: rbacgate-gate
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: rbacgate:nodes
+---
+# Bind this, cluster-wide, to the account of any pod whose gate has --service-name.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rbacgate-sidecar
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [create, get, watch]
+# This grants nothing. It tells the admission policy rbacgate-sidecar whom to limit.
+- apiGroups: [rbacgate.internal]
+  resources: [signers]
+  resourceNames: [rbacgate.internal/serving]
+  verbs: [request]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rbacgate-control-plane
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: rbacgate-gate
+subjects:
+- kind: ServiceAccount
+  name: rbacgate-control-plane
+  namespace: "rbacgate-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rbacgate-workers
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: rbacgate-sidecar
+subjects:
+- kind: ServiceAccount
+  name: rbacgate-workers
+  namespace: "rbacgate-system"

@@ -5,8 +5,18 @@ set -eu
 deploy=$(dirname -- "$0")
 out=${1:-$deploy}
 
-# Helm puts kinds that it does not know last, and kubectl applies in the order
-# of the file. A policy must be there before the rights that it narrows.
+# Not every tool that reads manifests takes a List, so its items become documents.
+flatten() {
+	awk '
+		/^---$/ { list = 0 }
+		/^# Source: .*\/list.yaml$/ { list = 1; items = 0 }
+		list && /^- / && items++ { print "---" }
+		list { if (items) print substr($0, 3); next }
+		{ print }'
+}
+
+# kubectl applies in the order of the file. With the policies first, the API
+# server has the most time to load them.
 policies_first() {
 	awk '
 		function flush() { if (policy) printf "%s", object; else rest = rest object; object = ""; policy = 0 }
@@ -23,17 +33,18 @@ render() {
 	manifest=$("${HELM:-helm}" template rbacgate "$deploy/chart" --namespace=rbacgate-system --set=createNamespace=true "$@")
 	{
 		printf '# %s\n# Rendered from deploy/chart by deploy/render.sh. Change the chart, not this file.\n' "$about"
-		printf '%s\n' "$manifest" | policies_first
+		printf '%s\n' "$manifest" | flatten | policies_first
 	} >"$out/$file"
 }
 
-own=--set=certificates.authority=own
-render own-ca.yaml 'Gates as DaemonSets, with the signer of their own CA and RBAC. See docs/install.md.' "$own"
-render signer.yaml 'The signer and RBAC for gates that are sidecars, in any pod or in static pods. See docs/install.md.' \
+own=--set=certificates.authority=own cluster=--set=certificates.authority=cluster
+render own-ca.yaml 'Authority own: gates as DaemonSets, with their signer and RBAC.' "$own"
+render signer.yaml 'Authority own: the signer and RBAC for gates that are sidecars, in any pod or in static pods.' \
 	"$own" --set=daemonSets.enabled=false
-render monitors.yaml 'ServiceMonitors and alerts for own-ca.yaml. Needs the Prometheus operator. See docs/monitoring.md.' \
+render monitors.yaml 'Authority own: ServiceMonitors and alerts for own-ca.yaml. Needs the Prometheus operator.' \
 	"$own" --set=monitoring.serviceMonitors.enabled=true,monitoring.prometheusRule.enabled=true \
 	--show-only=templates/scraper-token.yaml --show-only=templates/services.yaml \
 	--show-only=templates/servicemonitors.yaml --show-only=templates/prometheusrule.yaml
-render daemonset.yaml 'Gates as DaemonSets, with their approver and RBAC. See docs/install.md.'
-render static-pods.yaml 'The approver and RBAC for gates in static pods. See docs/static-pods.md.' --set=daemonSets.enabled=false
+render daemonset.yaml 'Authority cluster: gates as DaemonSets, with their approver and RBAC.' "$cluster"
+render static-pods.yaml 'Authority cluster: the approver and RBAC for gates in static pods.' \
+	"$cluster" --set=daemonSets.enabled=false

@@ -1,4 +1,4 @@
-# The approver and RBAC for gates in static pods. See docs/static-pods.md.
+# Authority cluster: the approver and RBAC for gates in static pods.
 # Rendered from deploy/chart by deploy/render.sh. Change the chart, not this file.
 ---
 # RBAC can limit an approver to a signer, but not to requesters. With this
@@ -9,6 +9,8 @@ metadata:
   name: rbacgate-approver
   labels:
     app.kubernetes.io/name: rbacgate
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -38,6 +40,8 @@ metadata:
   name: rbacgate-approver
   labels:
     app.kubernetes.io/name: rbacgate
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   policyName: rbacgate-approver
   validationActions: [Deny]
@@ -59,6 +63,7 @@ metadata:
   namespace: "rbacgate-system"
   labels:
     app.kubernetes.io/name: rbacgate
+    app.kubernetes.io/component: scraper
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -67,67 +72,6 @@ metadata:
   namespace: "rbacgate-system"
   labels:
     app.kubernetes.io/name: rbacgate
----
-# Approving for the client signer is as strong as cluster-admin. The admission
-# policy rbacgate-approver narrows it to requests that gates made.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: rbacgate-approver
-  labels:
-    app.kubernetes.io/name: rbacgate
-rules:
-- apiGroups: [certificates.k8s.io]
-  resources: [certificatesigningrequests]
-  verbs: [get, list, watch]
-- apiGroups: [certificates.k8s.io]
-  resources: [certificatesigningrequests/approval]
-  verbs: [patch]
-- apiGroups: [certificates.k8s.io]
-  resources: [signers]
-  resourceNames:
-  - "kubernetes.io/kube-apiserver-client"
-  - "kubernetes.io/kubelet-serving"
-  verbs: [approve]
-- apiGroups: [""]
-  resources: [nodes]
-  verbs: [get, list, watch]
-- apiGroups: [networking.k8s.io]
-  resources: [servicecidrs]
-  verbs: [list]
----
-# What a gate in front of the control plane may do: ask about its callers, request
-# its certificates, and read the metrics of components that authorize again.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: rbacgate-gate
-  labels:
-    app.kubernetes.io/name: rbacgate
-rules:
-- apiGroups: [authentication.k8s.io]
-  resources: [tokenreviews]
-  verbs: [create]
-- apiGroups: [authorization.k8s.io]
-  resources: [subjectaccessreviews]
-  verbs: [create]
-- apiGroups: [certificates.k8s.io]
-  resources: [certificatesigningrequests]
-  verbs: [create, get, watch]
-- nonResourceURLs: [/metrics, /metrics/resources, /metrics/slis]
-  verbs: [get]
----
-# What a gate may do before it has its client certificate: ask for it.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: rbacgate-bootstrap
-  labels:
-    app.kubernetes.io/name: rbacgate
-rules:
-- apiGroups: [certificates.k8s.io]
-  resources: [certificatesigningrequests]
-  verbs: [create, get, watch]
 ---
 # Bind this to your scraper. It opens every gate, whether that authorizes by path or by component.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -168,51 +112,6 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: rbacgate-approver
-  labels:
-    app.kubernetes.io/name: rbacgate
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: rbacgate-approver
-subjects:
-- kind: ServiceAccount
-  name: rbacgate-approver
-  namespace: "rbacgate-system"
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: rbacgate-gate
-  labels:
-    app.kubernetes.io/name: rbacgate
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: rbacgate-gate
-subjects:
-- apiGroup: rbac.authorization.k8s.io
-  kind: Group
-  name: rbacgate:nodes
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: rbacgate-bootstrap
-  labels:
-    app.kubernetes.io/name: rbacgate
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: rbacgate-bootstrap
-subjects:
-- apiGroup: rbac.authorization.k8s.io
-  kind: Group
-  name: system:bootstrappers:rbacgate
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
   name: rbacgate-scraper
   labels:
     app.kubernetes.io/name: rbacgate
@@ -223,43 +122,6 @@ roleRef:
 subjects:
 - kind: ServiceAccount
   name: rbacgate-scraper
-  namespace: "rbacgate-system"
----
-# The API server's own addresses, and Events about objects with no namespace,
-# are both kept in "default".
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: rbacgate-approver
-  namespace: default
-  labels:
-    app.kubernetes.io/name: rbacgate
-rules:
-- apiGroups: [""]
-  resources: [services]
-  resourceNames: [kubernetes]
-  verbs: [get]
-- apiGroups: [discovery.k8s.io]
-  resources: [endpointslices]
-  verbs: [list]
-- apiGroups: [""]
-  resources: [events]
-  verbs: [create]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: rbacgate-approver
-  namespace: default
-  labels:
-    app.kubernetes.io/name: rbacgate
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: rbacgate-approver
-subjects:
-- kind: ServiceAccount
-  name: rbacgate-approver
   namespace: "rbacgate-system"
 ---
 # Gates accept the client certificates that the API server does. This built-in
@@ -353,3 +215,146 @@ spec:
           requests:
             cpu: 5m
             memory: 24Mi
+---
+# Approving for the client signer is as strong as cluster-admin. The admission
+# policy rbacgate-approver narrows it to requests that gates made.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rbacgate-approver
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [get, list, watch]
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests/approval]
+  verbs: [patch]
+- apiGroups: [certificates.k8s.io]
+  resources: [signers]
+  resourceNames:
+  - "kubernetes.io/kube-apiserver-client"
+  - "kubernetes.io/kubelet-serving"
+  verbs: [approve]
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch]
+- apiGroups: [networking.k8s.io]
+  resources: [servicecidrs]
+  verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rbacgate-approver
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: rbacgate-approver
+subjects:
+- kind: ServiceAccount
+  name: rbacgate-approver
+  namespace: "rbacgate-system"
+---
+# The API server's own addresses, and Events about objects with no namespace,
+# are both kept in "default".
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: rbacgate-approver
+  namespace: default
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [""]
+  resources: [services]
+  resourceNames: [kubernetes]
+  verbs: [get]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: rbacgate-approver
+  namespace: default
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: rbacgate-approver
+subjects:
+- kind: ServiceAccount
+  name: rbacgate-approver
+  namespace: "rbacgate-system"
+---
+# What a gate in front of the control plane may do: ask about its callers, request
+# its certificates, and read the metrics of components that authorize again.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rbacgate-gate
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [create, get, watch]
+- nonResourceURLs: [/metrics, /metrics/resources, /metrics/slis]
+  verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rbacgate-gate
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: rbacgate-gate
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: rbacgate:nodes
+---
+# What a gate may do before it has its client certificate: ask for it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rbacgate-bootstrap
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [certificates.k8s.io]
+  resources: [certificatesigningrequests]
+  verbs: [create, get, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rbacgate-bootstrap
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: rbacgate-bootstrap
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:bootstrappers:rbacgate

@@ -41,10 +41,11 @@ endpoints: []
 authorizeBy: path
 
 certificates:
-  # Who signs the gates' certificates; docs/install.md helps you choose.
+  # Who signs the gates' certificates.
   #   own:     rbacgate's signer, with a CA that only scrapers trust.
-  #   cluster: the cluster's CA, through rbacgate's approver.
-  authority: cluster
+  #   cluster: the cluster's CA, through an approver that is as strong as cluster-admin.
+  # Empty is "own", but stops an upgrade that would move a "cluster" install to it.
+  authority: ""
   lifetime: 720h
   # Put this one DNS name in serving certificates instead of the node's IPs.
   # Scrapers must then set it as their server name.
@@ -84,8 +85,8 @@ daemonSets:
     # {token: 5m, authorized: 5m, unauthorized: 10s}. Empty for the gate's defaults.
     cacheTTL: {}
   workers:
-    # Serves kube-proxy and endpoints on the other nodes. With the authority
-    # "cluster", it needs approver.allowedCIDRs.
+    # Serves kube-proxy and endpoints on the other nodes, except Fargate's and virtual
+    # ones. With the authority "cluster", it needs approver.allowedCIDRs.
     enabled: true
     cacheTTL: {}
     nodeSelector: {}
@@ -95,6 +96,9 @@ signer:
   # The empty Secret rbacgate-ca, which the signer fills. Turn off when something
   # else, such as cert-manager, makes that Secret.
   createSecret: true
+  # Root on the signer's node can take the CA's key. So when the DaemonSets serve a
+  # control-plane component, the signer runs only on such nodes, unless this is on.
+  allowWorkers: false
   # With more than one, there is also a PodDisruptionBudget.
   replicas: 1
   # Optional limits on the addresses and names of nodes, as for the approver.

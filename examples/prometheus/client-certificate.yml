@@ -1,5 +1,5 @@
 # For a Prometheus outside the cluster: scrapes the gates on the listed nodes
-# with a client certificate, trusting only the cluster CA.
+# with a client certificate, trusting only the signer's CA.
 global:
   scrape_interval: 30s
 

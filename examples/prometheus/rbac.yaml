@@ -16,9 +16,9 @@ roleRef:
   kind: ClusterRole
   name: prometheus-control-plane
 subjects:
-# For token.yml: the service account of its pod.
+# For token.yml: an account that may do nothing else, since gates receive its token.
 - kind: ServiceAccount
-  name: prometheus
+  name: metrics
   namespace: monitoring
 # For client-certificate.yml: the certificate's common name.
 - apiGroup: rbac.authorization.k8s.io

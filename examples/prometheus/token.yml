@@ -1,5 +1,6 @@
 # For a Prometheus in the cluster: scrapes the gates on the listed nodes with
-# its pod's token, trusting only the cluster CA.
+# a token that may only read metrics, trusting only the signer's CA. Mount the
+# Secret metrics and the ConfigMap rbacgate-ca that docs/monitoring.md makes.
 global:
   scrape_interval: 30s
 
@@ -7,9 +8,9 @@ scrape_configs:
 - job_name: kube-scheduler
   scheme: https
   authorization: &token
-    credentials_file: /var/run/secrets/kubernetes.io/serviceaccount/token
+    credentials_file: /etc/prometheus/metrics/token
   tls_config: &tls
-    ca_file: /var/run/secrets/kubernetes.io/serviceaccount/ca.crt
+    ca_file: /etc/prometheus/rbacgate-ca/ca.crt
   static_configs:
   - targets: ['192.0.2.10:10259']
 

@@ -3,6 +3,7 @@ package chart_test
 import (
 	"encoding/json"
 	"errors"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -18,6 +19,8 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
+
+const checkout = "../.."
 
 // The steps share the chart's cluster-wide objects, so they run in order.
 func TestInstallUpgradeAndRemove(t *testing.T) {
@@ -54,7 +57,7 @@ func testHelm(t *testing.T, c *cluster.Cluster) {
 	}
 	deployments("rbacgate-approver")
 	c.T(t).Kubectl("get", "service", "--namespace=kube-system", "rbacgate-etcd")
-	if notes := helm("upgrade", "rbacgate", current, "--reset-then-reuse-values", "--set=approver.allowedCIDRs={10.0.0.0/16}",
+	if notes := helm("upgrade", "rbacgate", current, "--reset-then-reuse-values", "--set=certificates.authority=cluster,approver.allowedCIDRs={10.0.0.0/16}",
 		"--set=monitoring.dashboard.enabled=true", "--values="+pki.TempFile(t, "values.yaml", tuned)); strings.Contains(notes, warning) {
 		t.Errorf("the notes still warn:\n%s", notes)
 	}
@@ -112,7 +115,7 @@ func testKubectl(t *testing.T, c *cluster.Cluster) {
 	apply := func(name string) {
 		h.Kubectl("apply", "--server-side", "--validate=strict", "--warnings-as-errors", "--filename="+chart.Path(t, name))
 	}
-	m := chart.Render(t, "")
+	m := chart.Render(t, chart.Cluster)
 	admit := func(pod *corev1.Pod) error {
 		return c.Client.Create(t.Context(), "/api/v1/namespaces/"+pod.Namespace+"/pods?dryRun=All", pod, nil)
 	}
@@ -172,7 +175,7 @@ func testKubectl(t *testing.T, c *cluster.Cluster) {
 		{"# From own to cluster", "daemonset.yaml", []string{"ConfigMap/rbacgate-ca", "Secret/rbacgate-ca"}},
 		{"# From cluster to own", "own-ca.yaml", nil},
 	} {
-		follow(t, c, move.steps)
+		follow(t, c, checkout, "install.md", move.steps)
 		want := without(append(shipped(t, move.manifest).Names(), move.kept...), []string{"Namespace/" + chart.Namespace})
 		if got := installed(t, c); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 			t.Errorf("%s leaves %q, and lacks %q", move.steps, without(got, want), without(want, got))
@@ -184,15 +187,22 @@ func testKubectl(t *testing.T, c *cluster.Cluster) {
 	expectNothingLeft(t, c)
 }
 
-// follow runs steps of docs/install.md, less those that wait for a kubelet.
-func follow(t *testing.T, c *cluster.Cluster, steps string) {
+// follow runs the block of a page that starts with prefix in dir, less the steps that
+// wait for a kubelet. replacements are old and new texts in turn.
+func follow(t *testing.T, c *cluster.Cluster, dir, page, prefix string, replacements ...string) {
 	t.Helper()
-	cmd := exec.Command("sh", "-ec", regexp.MustCompile(`.* rollout status .*`).ReplaceAllString(chart.Documented(t, "install.md", steps), ""))
-	cmd.Dir = chart.Path(t, "..")
-	cmd.Env = []string{"HOME=" + t.TempDir(), "KUBECONFIG=" + c.Kubeconfig, "PATH=" + filepath.Dir(tools.Must(t, "kubectl"))}
-	if result := gate.RunCommand(t, cmd); result.ExitCode != 0 {
-		t.Fatalf("%s: %+v", steps, result)
+	if result := try(t, c, dir, page, prefix, replacements...); result.ExitCode != 0 {
+		t.Fatalf("%s: %+v", prefix, result)
 	}
+}
+
+func try(t *testing.T, c *cluster.Cluster, dir, page, prefix string, replacements ...string) gate.Result {
+	t.Helper()
+	script := regexp.MustCompile(`.* rollout status .*`).ReplaceAllString(chart.Documented(t, page, prefix), "")
+	cmd := exec.Command("sh", "-ec", strings.NewReplacer(replacements...).Replace(script))
+	path := []string{filepath.Dir(tools.Must(t, "kubectl")), filepath.Dir(tools.Must(t, "helm")), filepath.Dir(gate.Binary(t)), os.Getenv("PATH")}
+	cmd.Dir, cmd.Env = dir, []string{"HOME=" + t.TempDir(), "KUBECONFIG=" + c.Kubeconfig, "PATH=" + strings.Join(path, ":")}
+	return gate.RunCommand(t, cmd)
 }
 
 // installed returns the sorted "Kind/name" of our objects in the cluster.

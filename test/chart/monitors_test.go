@@ -65,7 +65,7 @@ func TestServiceMonitorsReachTheRightPods(t *testing.T) {
 			"kube-scheduler: kube-system component=kube-scheduler https:10259/metrics",
 		}},
 	} {
-		m := chart.Render(t, "monitoring: {serviceMonitors: {enabled: true}}", "--set="+c.set)
+		m := chart.Render(t, chart.Cluster+"monitoring: {serviceMonitors: {enabled: true}}", "--set="+c.set)
 		if got := scrapes(t, m, c.ca); !slices.Equal(got, c.want) {
 			t.Errorf("with %s, scrapes are\n%q, want\n%q", c.set, got, c.want)
 		}
@@ -75,7 +75,7 @@ func TestServiceMonitorsReachTheRightPods(t *testing.T) {
 func TestEachEndpointIsScrapedOnItsNodes(t *testing.T) {
 	t.Parallel()
 	const gates = "rbacgate-system app.kubernetes.io/component=gate,app.kubernetes.io/name=rbacgate"
-	m := chart.Render(t, endpoints+"monitoring: {serviceMonitors: {enabled: true, components: false}}\napprover: {enabled: false}")
+	m := chart.Render(t, chart.Cluster+endpoints+"monitoring: {serviceMonitors: {enabled: true, components: false}}\napprover: {enabled: false}")
 	want := []string{
 		"rbacgate: " + gates + " https:6481/metrics",
 		"containerd: " + gates + " https:1338/v1/metrics",

@@ -37,7 +37,7 @@ func TestGateAcceptsItsArguments(t *testing.T) {
 
 func TestContainersAreBoundedAndPassOnlyArguments(t *testing.T) {
 	t.Parallel()
-	m := chart.Render(t, "")
+	m := chart.Render(t, chart.Cluster)
 	for _, pod := range []*corev1.Pod{m.Pod(controlPlane), m.Pod(workers), m.Pod(approver), chart.Render(t, chart.Own).Pod(signer)} {
 		workload := pod.Name
 		for _, c := range pod.Spec.Containers {
@@ -79,14 +79,19 @@ func TestPodsRunOnTheirKindOfNode(t *testing.T) {
 	}
 }
 
-// A managed cluster has no control-plane node, and the CA's key is safest on one.
-func TestSignerOnlyPrefersControlPlaneNodes(t *testing.T) {
+func TestSignerStaysOffWorkersWhereThereAreControlPlaneNodes(t *testing.T) {
 	t.Parallel()
-	affinity := chart.Render(t, chart.Own).Pod(signer).Spec.Affinity.NodeAffinity
 	const role = "node-role.kubernetes.io/control-plane"
-	if strings.Contains(affinity.RequiredDuringSchedulingIgnoredDuringExecution.String(), role) ||
-		affinity.PreferredDuringSchedulingIgnoredDuringExecution[0].Preference.MatchExpressions[0].Key != role {
-		t.Errorf("the signer has %v", affinity)
+	for values, required := range map[string]bool{
+		"":                             true,
+		"signer: {allowWorkers: true}": false,
+		"daemonSets: {enabled: false}": false,
+		read(t, chart.Path(t, "values/managed.yaml")): false,
+	} {
+		affinity := chart.Render(t, values).Pod(signer).Spec.Affinity.NodeAffinity
+		if strings.Contains(affinity.RequiredDuringSchedulingIgnoredDuringExecution.String(), role) != required || !strings.Contains(affinity.String(), role) {
+			t.Errorf("with %q the signer has %v; want the role required: %t, or else preferred", values, affinity, required)
+		}
 	}
 }
 

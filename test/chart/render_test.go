@@ -24,7 +24,7 @@ const (
 	signer       = "Deployment/rbacgate-signer"
 )
 
-// everything sets each value of chart 0.1.0 that adds to what is rendered.
+// everything sets each value that adds to what the authority cluster renders.
 const everything = `
 createNamespace: true
 priorityClassName: system-node-critical
@@ -33,7 +33,7 @@ daemonSets:
   auditLog: true
   extraArgs: [--log-format=json]
   workers: {nodeSelector: {pool: general}}
-certificates: {servingDNSName: metrics.example, lifetime: 48h}
+certificates: {authority: cluster, servingDNSName: metrics.example, lifetime: 48h}
 approver:
   allowedCIDRs: [10.0.0.0/16, "fd00::/64"]
   deniedCIDRs: [10.0.0.100/32]
@@ -133,6 +133,9 @@ func TestBadValuesAreRefused(t *testing.T) {
 		`certificates: {servingDNSName: "a.example,10.96.0.1"}`:                                         "servingDNSName",
 		`certificates: {authority: Own}`:                                                                "authority",
 		`certificates: {authority: own, servingSignerName: a.b/c}`:                                      "remove one of the two",
+		`approver: {allowedCIDRs: [10.0.0.0/8]}`:                                                        "certificates.authority is not set",
+		`approver: {enabled: false}`:                                                                    "certificates.authority is not set",
+		`certificates: {clientSignerName: a.b/c}`:                                                       "certificates.authority is not set",
 		`signer: {replicas: 0}`:                                                                         "replicas",
 		`signer: {affinity: {nodeAfinity: {}}}`:                                                         "nodeAfinity",
 		`daemonSets: {workers: {cacheTTL: {tokens: 1m}}}`:                                               "tokens",
@@ -159,7 +162,7 @@ func without(names, others []string) []string {
 
 func TestTogglesAddAndRemoveObjects(t *testing.T) {
 	t.Parallel()
-	standard := chart.Render(t, "").Names()
+	standard := chart.Render(t, chart.Cluster).Names()
 	const services = "Service/rbacgate Service/rbacgate-approver Service/rbacgate-etcd Service/rbacgate-kube-controller-manager Service/rbacgate-kube-proxy Service/rbacgate-kube-scheduler"
 	const ofComponents = "Service/kube-system/rbacgate-etcd Service/kube-system/rbacgate-kube-controller-manager Service/kube-system/rbacgate-kube-proxy Service/kube-system/rbacgate-kube-scheduler "
 	monitors := services + " " + strings.ReplaceAll(services, "Service/", "ServiceMonitor/")
@@ -182,7 +185,7 @@ func TestTogglesAddAndRemoveObjects(t *testing.T) {
 	} {
 		t.Run(set, func(t *testing.T) {
 			t.Parallel()
-			names := chart.Render(t, "", "--set="+set).Names()
+			names := chart.Render(t, chart.Cluster, "--set="+set).Names()
 			added, removed := strings.Join(without(names, standard), " "), strings.Join(without(standard, names), " ")
 			if added != want.added || removed != want.removed {
 				t.Errorf("added %q and removed %q, want %+v", added, removed, want)
@@ -231,8 +234,8 @@ func TestValuesBecomeFlags(t *testing.T) {
 		{"signer of sidecars", chart.Own + "daemonSets: {enabled: false}", signer, nil, []string{"--trusted-"}},
 		{"signer settings", "certificates: {authority: own, servingDNSName: metrics.example}\nsigner: {deniedCIDRs: [10.0.0.1/32]}", signer,
 			[]string{"--allowed-dns-names=metrics.example", "--denied-cidrs=10.0.0.1/32"}, nil},
-		{"approver", "", approver, []string{trusted}, []string{"--allowed-", "--denied-"}},
-		{"approver of sidecars", "daemonSets: {enabled: false}", approver, nil, []string{"--trusted-"}},
+		{"approver", chart.Cluster, approver, []string{trusted}, []string{"--allowed-", "--denied-"}},
+		{"approver of sidecars", chart.Cluster + "daemonSets: {enabled: false}", approver, nil, []string{"--trusted-"}},
 		{"approver settings", everything, approver, []string{"--allowed-cidrs=10.0.0.0/16,fd00::/64", "--denied-cidrs=10.0.0.100/32",
 			"--allowed-dns-names={node}.example,metrics.example", "--max-lifetime=48h"}, nil},
 	} {
@@ -261,7 +264,7 @@ priorityClassName: "no"
 image: {repository: "*a:", tag: "010", pullSecrets: ["null"]}
 daemonSets: {extraArgs: [FLAG], workers: {nodeSelector: {TEXT: TEXT}, podLabels: {TEXT: TEXT}, podAnnotations: {TEXT: TEXT}}}
 approver: {extraArgs: [FLAG]}
-certificates: {servingDNSName: "1e3"}
+certificates: {authority: cluster, servingDNSName: "1e3"}
 monitoring: {labels: {TEXT: TEXT}, serviceMonitors: {enabled: true, tokenSecret: "true"}}
 `), "--namespace=123")
 

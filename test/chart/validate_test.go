@@ -22,7 +22,7 @@ func TestValidateReadsHelmTemplate(t *testing.T) {
 		cmd.Stdin = strings.NewReader(manifests)
 		return gate.RunCommand(t, cmd)
 	}
-	for _, values := range []string{"", chart.Own} {
+	for _, values := range []string{chart.Cluster, chart.Own} {
 		manifests := chart.Render(t, values).Text
 		want := fmt.Sprintf(": %d will start, 0 will not", strings.Count(manifests, " image: "))
 		if got := validate(manifests); got.ExitCode != 0 || !strings.Contains(got.Stdout, want) {

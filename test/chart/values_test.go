@@ -104,7 +104,7 @@ func TestGlobalRegistryReplacesTheImagesOwn(t *testing.T) {
 		"team/rbac.gate":            "mirror.example/team/rbac.gate:dev",
 	} {
 		m := chart.Render(t, "global: {imageRegistry: mirror.example, imagePullSecrets: [a, {name: b}], other: 1}", "--set=image.repository="+repository)
-		for _, workload := range []string{controlPlane, approver} {
+		for _, workload := range []string{controlPlane, signer} {
 			pod := m.Pod(workload).Spec
 			if secrets := []corev1.LocalObjectReference{{Name: "a"}, {Name: "b"}}; pod.Containers[0].Image != want || !slices.Equal(pod.ImagePullSecrets, secrets) {
 				t.Errorf("%s has %s and %v, want %s and %v", workload, pod.Containers[0].Image, pod.ImagePullSecrets, want, secrets)
@@ -128,7 +128,7 @@ func TestAsASubchart(t *testing.T) {
   dependencies: [{name: rbacgate, version: "*", condition: rbacgate.enabled}]}`))
 	copyChart(t, filepath.Join(parent, "charts", "rbacgate"))
 	on := chart.Parse(t, chart.Helm(t, "template", parent, "--set=rbacgate.enabled=true,global.imageRegistry=mirror.example"))
-	if image := on.Pod(approver).Spec.Containers[0].Image; image != "mirror.example/rbacgate:dev" {
+	if image := on.Pod(signer).Spec.Containers[0].Image; image != "mirror.example/rbacgate:dev" {
 		t.Errorf("the image is %s", image)
 	}
 	if off := chart.Parse(t, chart.Helm(t, "template", parent, "--set=rbacgate.enabled=false")).Names(); len(off) > 0 {
@@ -144,7 +144,7 @@ func TestTemplatesHaveTheDefaultsOfNewValues(t *testing.T) {
 	if err := pki.WriteFile(filepath.Join(dir, "values.yaml"), []byte(old)); err != nil {
 		t.Fatal(err)
 	}
-	for _, values := range []string{"", chart.Own + "flowSchema: {enabled: true}\nsigner: {replicas: 2}", everything, chart.Own} {
+	for _, values := range []string{chart.Cluster, chart.Own + "flowSchema: {enabled: true}\nsigner: {replicas: 2}", everything, chart.Own} {
 		const limit = "--set=daemonSets.resources.limits.memory=1Gi" // its default has changed
 		got := chart.Parse(t, chart.Helm(t, "template", "rbacgate", dir, "--namespace="+chart.Namespace, limit, "--values="+pki.TempFile(t, "values.yaml", values)))
 		if want := chart.Render(t, values, limit); got.Text != want.Text {
@@ -200,7 +200,7 @@ func TestEveryAlertIsInTheRuleUnlessNothingCouldEndIt(t *testing.T) {
 	if !reflect.DeepEqual(rendered, file) {
 		t.Errorf("the rule is\n%v, want\n%v", rendered, file)
 	}
-	m := chart.Render(t, "monitoring: {prometheusRule: {enabled: true}}\napprover: {enabled: false}")
+	m := chart.Render(t, chart.Cluster+"monitoring: {prometheusRule: {enabled: true}}\napprover: {enabled: false}")
 	m.Decode("PrometheusRule/rbacgate", &manual)
 	if strings.Contains(m.Text, "RbacgateIssuerDown") || !strings.Contains(m.Text, "RbacgateDown") {
 		t.Errorf("with no approver, the rule is %v", manual)

@@ -60,7 +60,7 @@ func TestEveryGateInTheCluster(t *testing.T) {
 	if o := check(t); o.ExitCode != 1 || !strings.Contains(o.Stderr, "found no gate") {
 		t.Fatalf("with no gates: %+v", o)
 	}
-	release := chart.Install(t, shared, "")
+	release := chart.Install(t, shared, chart.Cluster)
 	release.AddNode("cp.example", "127.0.0.2", true)
 	release.AddNode("worker", "127.0.0.3", false)
 	release.StartGate(controlPlane, "cp.example", "127.0.0.2")

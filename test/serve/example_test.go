@@ -17,9 +17,9 @@ func TestCurlExample(t *testing.T) {
 	const example = "../../examples/curl/"
 	shared.T(t).Kubectl("apply", "-f", example+"rbac.yaml")
 	must(t, shared.AwaitAllowed(cluster.User("system:serviceaccount:default:metrics-client"), "/metrics"))
-	gate.Eventually(t, func() error {
-		return shared.Client.Get(t.Context(), "/api/v1/namespaces/default/configmaps/kube-root-ca.crt", nil)
-	})
+	// As the signer would publish the CA of this gate's certificate.
+	shared.T(t).Kubectl("create", "namespace", "rbacgate-system")
+	shared.T(t).Kubectl("create", "configmap", "rbacgate-ca", "--namespace=rbacgate-system", "--from-file=ca.crt="+shared.CAFile)
 	scrape := func(url string) gate.Result {
 		cmd := exec.Command(example+"scrape.sh", url)
 		cmd.Env = []string{"HOME=" + t.TempDir(), "KUBECONFIG=" + shared.Kubeconfig, "PATH=" + filepath.Dir(tools.Must(t, "kubectl")) + ":" + os.Getenv("PATH")}

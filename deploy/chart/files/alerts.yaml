@@ -106,6 +106,18 @@ groups:
       summary: The signer's CA is near its end.
       description: The CA expires in {{ $value | humanizeDuration }}, and every gate's certificate with it. Empty the Secret rbacgate-ca for a new one, or put another CA in it.
 
+  # Two CAs were seen within a day, and the one that ends first has not expired.
+  # The history is Prometheus's, so this also works when the signer has restarted.
+  - alert: RbacgateCAReplaced
+    expr: |
+      (min by (cluster, job) (min_over_time(rbacgate_signer_ca_expiration_timestamp_seconds[1d])) > time())
+        < max by (cluster, job) (max_over_time(rbacgate_signer_ca_expiration_timestamp_seconds[1d]))
+    labels:
+      severity: warning
+    annotations:
+      summary: The signer's CA was replaced before it expired.
+      description: If nobody meant that, restore the Secret rbacgate-ca from its backup. Otherwise scrapers with a copy of the old CA lose each gate as it renews.
+
   - alert: RbacgateBundleStale
     expr: rbacgate_signer_stale_configmaps > 0
     for: 15m

@@ -10,7 +10,7 @@ app.kubernetes.io/name: rbacgate
 
 {{/* What answers the gates' certificate requests: "signer", "approver" or nothing. */}}
 {{- define "rbacgate.issuer" -}}
-{{- if eq (.Values.certificates.authority | default "cluster") "own" }}signer
+{{- if ne .Values.certificates.authority "cluster" }}signer
 {{- else if .Values.approver.enabled }}approver
 {{- end }}
 {{- end }}
@@ -31,6 +31,12 @@ app.kubernetes.io/name: rbacgate
 {{- end }}
 {{- toYaml $accounts }}
 {{- end }}
+{{- end }}
+
+{{/* Annotations that keep an object when Argo CD or Flux no longer renders it. */}}
+{{- define "rbacgate.neverPrune" -}}
+argocd.argoproj.io/sync-options: Prune=false,Delete=false
+kustomize.toolkit.fluxcd.io/prune: disabled
 {{- end }}
 
 {{- define "rbacgate.monitoringNamespace" -}}

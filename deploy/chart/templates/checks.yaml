@@ -2,6 +2,19 @@
 {{- if eq (toString .Values.enabled) "false" }}
   {{- fail "enabled=false: this works only as a condition; add `condition: rbacgate.enabled` to the dependency in the parent's Chart.yaml" }}
 {{- end }}
+{{- if not .Values.certificates.authority }}
+  {{- $choose := "set certificates.authority=cluster to use the cluster's CA, or certificates.authority=own for rbacgate's, which your scrapers must then trust" }}
+  {{- /* Only the authority "cluster" has this role, with or without our approver. */}}
+  {{- if lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" "rbacgate-bootstrap" }}
+    {{- fail (print "certificates.authority is not set, and the running install has the authority cluster; " $choose) }}
+  {{- end }}
+  {{- /* Argo CD and `helm template` cannot look, but these values give such an install away. */}}
+  {{- $approver := .Values.approver }}
+  {{- if or (not $approver.enabled) $approver.allowedCIDRs $approver.deniedCIDRs $approver.allowedDNSNames $approver.extraArgs
+    (ne .Values.certificates.clientSignerName "kubernetes.io/kube-apiserver-client") (ne .Values.certificates.servingSignerName "kubernetes.io/kubelet-serving") }}
+    {{- fail (print "certificates.authority is not set, but approver settings or signer names are, which only the authority cluster uses; " $choose) }}
+  {{- end }}
+{{- end }}
 {{- if and (include "rbacgate.own" .) (not (has .Values.certificates.servingSignerName (list "kubernetes.io/kubelet-serving" "rbacgate.internal/serving"))) }}
   {{- fail (printf "certificates.servingSignerName=%s: with certificates.authority=own, gates ask rbacgate.internal/serving; remove one of the two" .Values.certificates.servingSignerName) }}
 {{- end }}

@@ -49,6 +49,12 @@
 {{- $required := list
   (dict "key" "node-role.kubernetes.io/control-plane" "operator" (ternary "Exists" "DoesNotExist" $controlPlane))
   (dict "key" "kubernetes.io/os" "operator" "In" "values" (list "linux")) }}
+{{- /* These nodes run no DaemonSet, and a pod that waits for one would hold up every rollout. */}}
+{{- if not $controlPlane }}
+  {{- $required = concat $required (list
+    (dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate"))
+    (dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet"))) }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet

@@ -27,14 +27,15 @@
 {{- end }}
 
 {{- /*
-A kubelet cannot give itself the control-plane label. The approver's token must
-never reach a worker. The signer only prefers such a node, since a managed
-cluster has none.
+A kubelet cannot give itself the control-plane label. The approver's token and
+the CA's key must not reach a worker. But a managed cluster has no other nodes, so
+the signer only prefers that label unless the presets show that some node has it.
 */}}
 {{- $controlPlane := dict "key" "node-role.kubernetes.io/control-plane" "operator" "Exists" }}
 {{- $required := list $controlPlane }}
 {{- $affinity := dict }}
-{{- if eq $issuer "signer" }}
+{{- $servesControlPlane := and .Values.daemonSets.enabled (pick (include "rbacgate.components" . | fromYaml) "kube-scheduler" "kube-controller-manager" "etcd") }}
+{{- if and (eq $issuer "signer") (or $settings.allowWorkers (not $servesControlPlane)) }}
   {{- $required = list (dict "key" "kubernetes.io/os" "operator" "In" "values" (list "linux")) }}
   {{- $preferred := dict "weight" 100 "preference" (dict "matchExpressions" (list $controlPlane)) }}
   {{- $affinity = dict "nodeAffinity" (dict "preferredDuringSchedulingIgnoredDuringExecution" (list $preferred)) }}

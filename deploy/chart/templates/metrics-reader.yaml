@@ -28,6 +28,7 @@ metadata:
   namespace: {{ include "rbacgate.monitoringNamespace" . | toJson }}
   labels:
     {{- include "rbacgate.labels" . | nindent 4 }}
+    app.kubernetes.io/component: scraper
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -16,4 +16,9 @@ metadata:
     {{- else }}
     pod-security.kubernetes.io/enforce: restricted
     {{- end }}
+  {{- if include "rbacgate.own" . }}
+  # The CA would go with its namespace.
+  annotations:
+    {{- include "rbacgate.neverPrune" . | nindent 4 }}
+  {{- end }}
 {{- end }}

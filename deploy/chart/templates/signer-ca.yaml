@@ -1,3 +1,10 @@
+{{- define "rbacgate.kept" -}}
+helm.sh/resource-policy: keep
+{{ include "rbacgate.neverPrune" . }}
+# Otherwise Flux removes whatever was put here with kubectl.
+kustomize.toolkit.fluxcd.io/ssa: Merge
+{{- end }}
+
 {{- if include "rbacgate.own" . }}
 {{- if dig "createSecret" true (.Values.signer | default dict) }}
 # The signer keeps its CA here. With no "data" key, applying this again leaves the CA alone.
@@ -9,7 +16,7 @@ metadata:
   labels:
     {{- include "rbacgate.labels" . | nindent 4 }}
   annotations:
-    helm.sh/resource-policy: keep
+    {{- include "rbacgate.kept" . | nindent 4 }}
 type: Opaque
 {{- end }}
 ---
@@ -22,7 +29,7 @@ metadata:
   labels:
     {{- include "rbacgate.labels" . | nindent 4 }}
   annotations:
-    helm.sh/resource-policy: keep
+    {{- include "rbacgate.kept" . | nindent 4 }}
 {{- if ne (include "rbacgate.monitoringNamespace" .) .Release.Namespace }}
 ---
 # A ServiceMonitor can name only a ConfigMap of its own namespace.

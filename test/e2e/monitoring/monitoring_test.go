@@ -61,7 +61,7 @@ func TestPrometheusScrapesTheChartsGates(t *testing.T) {
 	c := cluster.New(t, cluster.Options{ControllerManager: true, Scheduler: true})
 	h := c.T(t)
 	// The approver is here only for its metrics.
-	approver := chart.Install(t, c, "")
+	approver := chart.Install(t, c, chart.Cluster)
 	approver.StartApprover()
 	release := chart.Install(t, c, chart.Own+"signer: {allowedCIDRs: [127.0.0.0/8]}\ndaemonSets: {extraArgs: [--token-cache-ttl=1s]}")
 	release.AddNode("cp", nodeIP, true)
@@ -76,7 +76,7 @@ func TestPrometheusScrapesTheChartsGates(t *testing.T) {
 	jobs := slices.Concat(
 		scrape.of(m, m.Names("ServiceMonitor"), ""),
 		scrape.of(sidecars, []string{"ServiceMonitor/rbacgate"}, "-sidecars"),
-		scrape.of(chart.Render(t, monitoring), []string{"ServiceMonitor/rbacgate-approver"}, ""),
+		scrape.of(chart.Render(t, chart.Cluster+monitoring), []string{"ServiceMonitor/rbacgate-approver"}, ""),
 	)
 	config, err := json.Marshal(map[string]any{"global": map[string]string{"scrape_interval": "2s"}, "scrape_configs": jobs})
 	if err != nil {

@@ -27,7 +27,10 @@ func TestScrapeThroughOneGate(t *testing.T) {
 	c := cluster.New(t, cluster.Options{ControllerManager: true, Scheduler: true})
 	h := c.T(t)
 	h.Kubectl("apply", "-f", examples+"rbac.yaml")
-	account := h.ServiceAccount("monitoring", "prometheus", cluster.TokenOptions{})
+	account := h.ServiceAccount("monitoring", "metrics", cluster.TokenOptions{})
+	// As the signer would publish the CA of this gate's certificate.
+	h.Kubectl("create", "namespace", "rbacgate-system")
+	h.Kubectl("create", "configmap", "rbacgate-ca", "--namespace=rbacgate-system", "--from-file=ca.crt="+c.CAFile)
 
 	user, flags := gate.Credentials(t, c)
 	h.Grant(cluster.User(user), cluster.GetPaths("/metrics")) // also shows that rbac.yaml, applied before it, is in force
@@ -46,8 +49,8 @@ func TestScrapeThroughOneGate(t *testing.T) {
 	}
 	withToken := func(t *testing.T, token, caFile string) string {
 		return example(t, "token.yml", append(everywhere,
-			"/var/run/secrets/kubernetes.io/serviceaccount/token", pki.TempFile(t, "token", token),
-			"/var/run/secrets/kubernetes.io/serviceaccount/ca.crt", caFile))
+			"/etc/prometheus/metrics/token", pki.TempFile(t, "token", token),
+			"/etc/prometheus/rbacgate-ca/ca.crt", caFile))
 	}
 
 	t.Run("token", func(t *testing.T) {

@@ -26,7 +26,7 @@ func onCall(t *testing.T) {
 		return gate.NewClient(t, gate.ClientOptions{CA: shared.CA, Token: a.Token})
 	}
 	pod := example.Base(t, shared, "127.0.0.1:8080", app.Address)
-	g := pod.StartGate("--audit-log-path=-")
+	g := pod.StartGate("--audit-log-path=-", "--authorized-cache-ttl=1s")
 	metrics := g.URL("default") + "/metrics"
 
 	as(account).Expect(metrics, http.StatusOK)
@@ -53,8 +53,7 @@ func onCall(t *testing.T) {
 		}
 		return nil
 	})
-	g.Kill()
-	metrics = pod.StartGate().URL("default") + "/metrics"
-	as(account).Expect(metrics, http.StatusForbidden)
+	caller := as(account)
+	gate.Eventually(t, func() error { return caller.Check(metrics, http.StatusForbidden) })
 	as(colleague).Expect(metrics, http.StatusOK)
 }

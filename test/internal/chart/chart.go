@@ -27,6 +27,9 @@ const Namespace = "rbacgate-system"
 // Own is the values for a CA of rbacgate's own. More top-level keys may follow it.
 const Own = "certificates: {authority: own}\n"
 
+// Cluster is the values for certificates from the cluster's CA. More top-level keys may follow it.
+const Cluster = "certificates: {authority: cluster}\n"
+
 // Path returns the path of a file under deploy.
 func Path(t testing.TB, name string) string {
 	t.Helper()
@@ -82,16 +85,31 @@ func Parse(t testing.TB, result gate.Result) Manifests {
 		if err == nil && len(raw) == 0 {
 			continue // a document of comments
 		}
-		var object metav1.PartialObjectMetadata
-		if err := errors.Join(err, json.Unmarshal(raw, &object)); err != nil {
+		if err := errors.Join(err, m.add(raw)); err != nil {
 			t.Fatalf("%v in:\n%s", err, m.Text)
 		}
-		name := object.Kind + "/" + object.Name
-		if m.objects[name] != nil {
-			name = object.Kind + "/" + object.Namespace + "/" + object.Name
-		}
-		m.objects[name] = raw
 	}
+}
+
+// add records an object, or the items of a List.
+func (m Manifests) add(raw json.RawMessage) error {
+	var object struct {
+		metav1.PartialObjectMetadata
+		Items []json.RawMessage
+	}
+	err := json.Unmarshal(raw, &object)
+	if object.Kind == "List" {
+		for _, item := range object.Items {
+			err = errors.Join(err, m.add(item))
+		}
+		return err
+	}
+	name := object.Kind + "/" + object.Name
+	if m.objects[name] != nil {
+		name = object.Kind + "/" + object.Namespace + "/" + object.Name
+	}
+	m.objects[name] = raw
+	return err
 }
 
 // Names returns the sorted "Kind/name" of each object of the kinds, or with none, of every object.

@@ -1,6 +1,7 @@
 package chart
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -24,17 +25,52 @@ type Release struct {
 	Flags []string
 	// ApproverAddress and SignerAddress are where those have their health endpoints and metrics.
 	ApproverAddress, SignerAddress string
-	c                              *cluster.Cluster
+	// Binary, if set, runs in place of this checkout's.
+	Binary string
+	c      *cluster.Cluster
 }
 
 // Install applies the chart, with more flags for helm and the presets on the ports of c's components.
-// kube-proxy needs root, so an upstream stands in for it.
 func Install(t testing.TB, c *cluster.Cluster, values string, flags ...string) *Release {
+	t.Helper()
+	r := newRelease(t, c, append([]string{"--set=createNamespace=true"}, flags...))
+	r.Manifests = Render(t, values, r.Flags...)
+	c.T(t).Apply(r.Text)
+	c.T(t).AwaitRBAC()
+	return r
+}
+
+// HelmInstall is Install by `helm install`, of the chart in dir.
+func HelmInstall(t testing.TB, c *cluster.Cluster, dir string, flags ...string) *Release {
+	t.Helper()
+	r := newRelease(t, c, flags)
+	if result := r.Helm(append([]string{"install", "rbacgate", dir, "--create-namespace"}, r.Flags...)...); result.ExitCode != 0 {
+		t.Fatal(result.Stderr)
+	}
+	r.Refresh()
+	return r
+}
+
+// Helm runs helm on the release's cluster and namespace.
+func (r *Release) Helm(args ...string) gate.Result {
+	r.t.Helper()
+	return Helm(r.t, append(args, "--namespace="+Namespace, "--kubeconfig="+r.c.Kubeconfig)...)
+}
+
+// Refresh reads the manifests that Helm last installed, and waits until their rights are in force.
+func (r *Release) Refresh() {
+	r.t.Helper()
+	r.Manifests = Parse(r.t, r.Helm("get", "manifest", "rbacgate"))
+	r.c.T(r.t).AwaitRBAC()
+}
+
+// kube-proxy needs root, so an upstream stands in for it.
+func newRelease(t testing.TB, c *cluster.Cluster, flags []string) *Release {
 	t.Helper()
 	proxyPort := proc.FreePort()
 	gate.NewUpstream(t, gate.UpstreamOptions{Address: proc.Loopback(proxyPort)})
 	r := &Release{
-		c: c, Flags: append([]string{"--set=createNamespace=true"}, flags...),
+		Manifests: Manifests{t: t}, c: c, Flags: flags,
 		ApproverAddress: proc.Loopback(proc.FreePort()), SignerAddress: proc.Loopback(proc.FreePort()),
 	}
 	for key, port := range map[string]int{
@@ -43,10 +79,14 @@ func Install(t testing.TB, c *cluster.Cluster, values string, flags ...string) *
 	} {
 		r.Flags = append(r.Flags, "--set="+key+".port="+strconv.Itoa(port))
 	}
-	r.Manifests = Render(t, values, r.Flags...)
-	c.T(t).Apply(r.Text)
-	c.T(t).AwaitRBAC()
 	return r
+}
+
+func (r *Release) run(args ...string) *gate.Gate {
+	r.t.Helper()
+	cmd := gate.Command(r.t, args...)
+	cmd.Path = cmp.Or(r.Binary, cmd.Path)
+	return gate.StartCommand(r.t, cmd)
 }
 
 // AddNode registers a node with one InternalIP.
@@ -87,7 +127,7 @@ func (r *Release) StartGate(daemonSet, node, ip string) *gate.Gate {
 	r.Place(pod, node, ip)
 	h := r.c.T(r.t)
 	account := h.ServiceAccount(pod.Namespace, pod.Spec.ServiceAccountName, cluster.TokenOptions{Pod: pod.Name})
-	g := gate.Start(r.t, append(Args(pod, node, ip),
+	g := r.run(append(Args(pod, node, ip),
 		"--cert-dir="+r.t.TempDir(), "--kubeconfig="+h.Kubeconfig(cluster.Credential{Token: account.Token}))...)
 	for _, arg := range pod.Spec.Containers[0].Args {
 		if text, ok := strings.CutPrefix(arg, "--preset="); ok {
@@ -135,6 +175,6 @@ func (r *Release) start(name, healthAddress string) *gate.Gate {
 	}
 	h, spec := r.c.T(r.t), deployment.Spec.Template.Spec
 	account := h.ServiceAccount(Namespace, spec.ServiceAccountName, cluster.TokenOptions{})
-	return gate.Start(r.t, append(spec.Containers[0].Args,
+	return r.run(append(spec.Containers[0].Args,
 		"--health-listen-address="+healthAddress, "--kubeconfig="+h.Kubeconfig(cluster.Credential{Token: account.Token}))...)
 }

@@ -67,7 +67,8 @@ func TestOldestKubernetes(t *testing.T) {
 }
 
 // newClusterWithLastRelease has the previous Kubernetes, and the last release as
-// its own chart and binary install it. authority is the one to upgrade to.
+// its own chart and binary install it, which by default is with the authority cluster.
+// authority is the one to upgrade to.
 func newClusterWithLastRelease(t *testing.T, authority string) *cluster {
 	c := newCluster(t, tools.PreviousKubernetesVersion, authority)
 	c.sidecars = controllerManager
@@ -92,7 +93,7 @@ func (c *cluster) upgradeGates() (printed string) {
 		c.trust(c.ownCA())
 	} else {
 		printed = c.install() // the node keeps its authority
-		c.Run("sh", "-c", helm, chart.Path(c.t, "chart"))
+		c.Run("sh", "-c", helm+" --set=certificates.authority=cluster", chart.Path(c.t, "chart"))
 		c.awaitRollout()
 	}
 	c.awaitScrapes()

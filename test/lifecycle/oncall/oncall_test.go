@@ -3,6 +3,7 @@
 package oncall
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -91,8 +92,8 @@ func rollOut(s service) {
 		c.Kill()
 		sent, answered := len(c.Lines("status")), len(c.Lines("status 200"))
 		s.t.Logf("%s: %d of %d requests answered", name, answered, sent)
-		if errors := c.Lines("curl:"); answered != sent || len(errors) > 0 {
-			s.t.Errorf("%s: requests failed: %q", name, errors)
+		if failures := c.Lines("curl:"); answered != sent || len(failures) > 0 {
+			s.t.Errorf("%s: requests failed: %q", name, failures)
 		}
 	}
 }
@@ -111,23 +112,19 @@ func whoRead(s service) {
 func revoke(s service) {
 	stream := s.start("/v3/watch", "--no-buffer", "--data", `{"create_request": {"key": "YQ=="}}`)
 	stream.WaitLog(`"created":true`)
+	pods := s.pods()
 	s.follow("kubectl delete clusterrolebinding")
 	s.Await("sh", "-c", `[ "$(`+chart.Documented(s.t, "on-call.md", "kubectl auth can-i")+`)" = no ]`)
-	if stream.Exited() {
-		s.t.Fatal("the stream ended before the restart")
-	}
-	s.follow("kubectl --namespace=web delete pods")
-	stream.Wait()
 	s.Eventually(func() error {
-		status, err := s.status()
-		if status == "200" {
-			s.t.Fatal("the caller got in after the restart")
-		}
-		if status != "403" {
-			return fmt.Errorf("status %s: %w", status, err)
+		if !stream.Exited() {
+			return errors.New("the stream goes on")
 		}
 		return nil
 	})
+	s.awaitStatus("403")
+	if now := s.pods(); !slices.Equal(now, pods) {
+		s.t.Errorf("the pods were %q, and are %q", pods, now)
+	}
 }
 
 func (s service) in(t *testing.T) service {

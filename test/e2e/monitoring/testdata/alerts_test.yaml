@@ -203,3 +203,21 @@ tests:
       exp_annotations:
         summary: Some scrapers do not get the signer's CA.
         description: The signer cannot update 2 ConfigMaps named rbacgate-ca. Its log names them.
+
+- name: a CA that is replaced
+  interval: 1h
+  input_series:
+  - {series: 'rbacgate_signer_ca_expiration_timestamp_seconds{job="restarted", pod="a"}', values: 9000000 stale}
+  - {series: 'rbacgate_signer_ca_expiration_timestamp_seconds{job="restarted", pod="b"}', values: _ 9003600x30}
+  - {series: 'rbacgate_signer_ca_expiration_timestamp_seconds{job="replicas", pod="a"}', values: 9000000x30}
+  - {series: 'rbacgate_signer_ca_expiration_timestamp_seconds{job="replicas", pod="b"}', values: 9000000x30}
+  - {series: 'rbacgate_signer_ca_expiration_timestamp_seconds{job="expired", pod="a"}', values: 60 9000000x30}
+  alert_rule_test:
+  - alertname: RbacgateCAReplaced
+    eval_time: 1h
+    exp_alerts:
+    - exp_labels: {severity: warning, job: restarted}
+      exp_annotations:
+        summary: The signer's CA was replaced before it expired.
+        description: If nobody meant that, restore the Secret rbacgate-ca from its backup. Otherwise scrapers with a copy of the old CA lose each gate as it renews.
+  - {alertname: RbacgateCAReplaced, eval_time: 25h}

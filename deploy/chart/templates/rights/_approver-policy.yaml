@@ -7,6 +7,8 @@ metadata:
   name: rbacgate-approver
   labels:
     {{- include "rbacgate.labels" . | nindent 4 }}
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -39,6 +41,8 @@ metadata:
   name: rbacgate-approver
   labels:
     {{- include "rbacgate.labels" . | nindent 4 }}
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   policyName: rbacgate-approver
   validationActions: [Deny]

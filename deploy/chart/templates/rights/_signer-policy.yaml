@@ -8,6 +8,8 @@ metadata:
   name: rbacgate-signer
   labels:
     {{- include "rbacgate.labels" . | nindent 4 }}
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -30,6 +32,8 @@ metadata:
   name: rbacgate-signer
   labels:
     {{- include "rbacgate.labels" . | nindent 4 }}
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   policyName: rbacgate-signer
   validationActions: [Deny]

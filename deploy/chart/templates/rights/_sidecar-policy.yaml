@@ -8,6 +8,8 @@ metadata:
   name: rbacgate-sidecar
   labels:
     {{- include "rbacgate.labels" . | nindent 4 }}
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -61,6 +63,8 @@ metadata:
   name: rbacgate-sidecar
   labels:
     {{- include "rbacgate.labels" . | nindent 4 }}
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   policyName: rbacgate-sidecar
   validationActions: [Deny]
