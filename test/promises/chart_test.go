@@ -11,10 +11,15 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
+	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
 
-const everyValue = "testdata/values.yaml"
+// Between them, these set every value of the last release's chart.
+const (
+	clusterValues = "testdata/values.yaml"
+	ownValues     = "testdata/values-own.yaml"
+)
 
 // leaves returns a values file's values by dotted key, with a list's first item for the list.
 func leaves(t *testing.T, file string) map[string]any {
@@ -39,11 +44,11 @@ func leaves(t *testing.T, file string) map[string]any {
 	return found
 }
 
-// brokenValues lists the values that the chart in dir refuses or ignores.
-func brokenValues(t *testing.T, dir string) (broken []string) {
+// brokenValues lists the values of a file that the chart in dir refuses or ignores.
+func brokenValues(t *testing.T, dir, file string) (broken []string) {
 	t.Helper()
 	render := func(flags ...string) string {
-		result := chart.Helm(t, append([]string{"template", "rbacgate", dir, "--namespace=" + chart.Namespace, "--values=" + everyValue}, flags...)...)
+		result := chart.Helm(t, append([]string{"template", "rbacgate", dir, "--namespace=" + chart.Namespace, "--values=" + file}, flags...)...)
 		if result.ExitCode != 0 {
 			broken = append(broken, fmt.Sprint(flags, " refused: ", result.Stderr))
 		}
@@ -53,12 +58,16 @@ func brokenValues(t *testing.T, dir string) (broken []string) {
 	if all == "" {
 		return broken
 	}
-	for key, value := range leaves(t, everyValue) {
+	for key, value := range leaves(t, file) {
 		var works bool
 		switch {
 		case key == "monitoring.services.enabled": // the monitors bring the Services too
 			const noMonitors = "--set=monitoring.serviceMonitors.enabled=false"
 			works = render(noMonitors, "--set="+key+"=false") != render(noMonitors)
+		case key == "certificates.authority":
+			works = strings.Contains(all, "name: rbacgate-signer") == (value == "own")
+		case key == "authorizeBy":
+			works = render("--set=authorizeBy=path") != all
 		case value == true:
 			works = render("--set="+key+"=false") != all
 		default:
@@ -74,26 +83,26 @@ func brokenValues(t *testing.T, dir string) (broken []string) {
 func TestChartValues(t *testing.T) {
 	t.Parallel()
 	current := chart.Path(t, "chart")
-	expectKept(t, brokenValues(t, current))
+	expectKept(t, append(brokenValues(t, current, clusterValues), brokenValues(t, current, ownValues)...))
 
 	damaged := copyOf(t, current)
-	templates, err := filepath.Glob(filepath.Join(damaged, "templates", "*"))
+	templates, err := filepath.Glob(filepath.Join(damaged, "templates", "*.*"))
 	must(t, err)
 	ignore := strings.NewReplacer(".Values.image.pullPolicy", `.Release.Name`, ".Values.createNamespace", ".Release.Name")
 	for _, file := range templates {
 		write(t, "", file, ignore.Replace(read(t, file)))
 	}
-	expectNoticed(t, brokenValues(t, damaged), "image.pullPolicy", "createNamespace")
+	expectNoticed(t, brokenValues(t, damaged, clusterValues), "image.pullPolicy", "createNamespace")
 	write(t, damaged, "values.schema.json", strings.ReplaceAll(read(t, damaged, "values.schema.json"), "servingDNSName", "dnsName"))
-	expectNoticed(t, brokenValues(t, damaged), "servingDNSName")
+	expectNoticed(t, brokenValues(t, damaged, clusterValues), "servingDNSName")
 }
 
 func TestEveryReleasedChartValueIsTried(t *testing.T) {
 	t.Parallel()
-	tried := slices.Collect(maps.Keys(leaves(t, everyValue)))
+	tried := slices.AppendSeq(slices.Collect(maps.Keys(leaves(t, clusterValues))), maps.Keys(leaves(t, ownValues)))
 	for key := range leaves(t, filepath.Join(tools.ReleaseSource(t), "deploy/chart/values.yaml")) {
 		if !slices.ContainsFunc(tried, func(other string) bool { return strings.HasPrefix(other+".", key+".") }) {
-			t.Errorf("%s lacks %s", everyValue, key)
+			t.Errorf("neither %s nor %s has %s", clusterValues, ownValues, key)
 		}
 	}
 }
@@ -103,10 +112,20 @@ func TestChartRendersWithOnlyTheReleasesDefaults(t *testing.T) {
 	t.Parallel()
 	dir := copyOf(t, chart.Path(t, "chart"))
 	write(t, dir, "values.yaml", read(t, tools.ReleaseSource(t), "deploy/chart/values.yaml"))
-	for _, flags := range [][]string{nil, {"--values=" + everyValue}} {
+	for _, flags := range [][]string{nil, {"--values=" + clusterValues}, {"--values=" + ownValues}} {
 		objects := func(dir string) []string {
 			return chart.Parse(t, chart.Helm(t, append([]string{"template", "rbacgate", dir, "--namespace=" + chart.Namespace}, flags...)...)).Names()
 		}
 		expectKept(t, lost(objects(filepath.Join(tools.ReleaseSource(t), "deploy/chart")), objects(dir)))
+	}
+}
+
+func TestPlainManifestsKeepTheirObjects(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"own-ca.yaml", "signer.yaml", "monitors.yaml", "daemonset.yaml", "static-pods.yaml"} {
+		objects := func(root string) []string {
+			return chart.Parse(t, gate.Result{Stdout: read(t, root, "deploy", name)}).Names()
+		}
+		expectKept(t, lost(objects(tools.ReleaseSource(t)), objects(checkout)))
 	}
 }

@@ -53,8 +53,8 @@ func lost(released, current []string) []string {
 
 func expectKept(t *testing.T, broken []string) {
 	t.Helper()
-	if len(broken) > 0 {
-		t.Errorf("these worked in the last release, and must go on working:\n  %s", strings.Join(broken, "\n  "))
+	if broken = slices.DeleteFunc(broken, isDeliberate); len(broken) > 0 {
+		t.Errorf("these worked in the last release; mend them, or name them in breaks_test.go and CHANGELOG.md:\n  %s", strings.Join(broken, "\n  "))
 	}
 }
 

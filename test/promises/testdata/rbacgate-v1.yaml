@@ -30,3 +30,11 @@ listeners:
   upstream: {url: "unix:///run/app.sock", h2c: yes}
   routes:
   - {path: /app.v1.Service/**, methods: [POST]}
+  - path: /api/v1/query
+    alwaysAllow: {groups: [ops]}
+    rules:
+    - methods: [GET, POST]
+      verb: list
+      resource: {resource: pods, namespace: "{{ .Value }}"}
+      rewrites: {byQueryParameter: {name: namespace}, byHttpHeader: {name: X-Namespace}}
+    - methods: [DELETE]

@@ -1,4 +1,4 @@
-# Every value of the last release's chart. Each switch is on, and each other
+# Values of the last release's chart, for the authority cluster. Each switch is on, and each other
 # value is one that appears in the manifests only if it took effect.
 image: {repository: registry.example/gate, tag: v9.8.7, pullPolicy: Never, pullSecrets: [pull-from-here]}
 createNamespace: true
@@ -20,12 +20,17 @@ daemonSets:
     enabled: true
     nodeSelector: {pool: chosen-workers}
 certificates:
+  authority: cluster
   servingSignerName: example.com/serving
   clientSignerName: example.com/client
   lifetime: 75h
   servingDNSName: gates.example.com
 approver:
   enabled: true
+  replicas: 191
+  extraEnv: [{name: APPROVER_ENV}]
+  extraVolumes: [{name: approver-volume}]
+  extraVolumeMounts: [{mountPath: /approver-mount}]
   allowedCIDRs: [10.76.0.0/16]
   deniedCIDRs: [10.76.0.1/32]
   allowedDNSNames: ["{node}.nodes.example.com"]
