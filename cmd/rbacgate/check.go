@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/rbacgate/rbacgate/internal/check"
+	"github.com/rbacgate/rbacgate/internal/admin/check"
 	"github.com/rbacgate/rbacgate/internal/cli"
 )
 

@@ -9,8 +9,8 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/rbacgate/rbacgate/internal/admin/validate"
 	"github.com/rbacgate/rbacgate/internal/cli"
-	"github.com/rbacgate/rbacgate/internal/verdict"
 )
 
 func main() {
@@ -24,7 +24,7 @@ func main() {
 	if _, ok := errors.AsType[*cli.UsageError](err); ok {
 		os.Exit(2)
 	}
-	if errors.Is(err, verdict.ErrUnknown) {
+	if errors.Is(err, validate.ErrUnknown) {
 		os.Exit(3)
 	}
 	os.Exit(1)

@@ -9,11 +9,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rbacgate/rbacgate/internal/admin/validate"
 	"github.com/rbacgate/rbacgate/internal/cli"
-	"github.com/rbacgate/rbacgate/internal/manifest"
 	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/internal/route"
-	"github.com/rbacgate/rbacgate/internal/verdict"
 )
 
 const validateAbout = `
@@ -63,7 +62,7 @@ func validateManifests(names []string, recursive bool, stdout, stderr io.Writer,
 	if err := problems.Err(); err != nil {
 		return err
 	}
-	var set manifest.Set
+	var set validate.Set
 	files, skipped := manifestFiles(names, recursive)
 	if len(skipped) > 0 {
 		_, _ = fmt.Fprintf(stderr, "warning: the directories %q were not read; add -R to read them\n", skipped)
@@ -74,7 +73,7 @@ func validateManifests(names []string, recursive bool, stdout, stderr io.Writer,
 			return problems.Err()
 		}
 	}
-	return verdict.Report(stdout, &set, compileContainer)
+	return validate.Report(stdout, &set, compileContainer)
 }
 
 // manifestFiles replaces each directory with the manifests in it, as kubectl does.
@@ -101,7 +100,7 @@ func manifestFiles(names []string, recursive bool) (files, skipped []string) {
 	return files, skipped
 }
 
-func readManifests(set *manifest.Set, name string) error {
+func readManifests(set *validate.Set, name string) error {
 	if name == "-" {
 		return set.Read("stdin", os.Stdin)
 	}
@@ -113,8 +112,8 @@ func readManifests(set *manifest.Set, name string) error {
 	return set.Read(name, file)
 }
 
-// compileContainer is a verdict.Compile.
-func compileContainer(args []string, readConfig reload.ReadFunc, problems *cli.Problems) (gate verdict.Gate) {
+// compileContainer is a validate.Compile.
+func compileContainer(args []string, readConfig reload.ReadFunc, problems *cli.Problems) (gate validate.Gate) {
 	var err error
 	switch name, args := splitCommand(args); name {
 	case "":
@@ -122,7 +121,7 @@ func compileContainer(args []string, readConfig reload.ReadFunc, problems *cli.P
 		s.routes.ReadElsewhere = readConfig
 		if err = s.parse(args, io.Discard, problems); err == nil {
 			_ = s.check(true, problems) // the verdict lists them
-			gate = verdict.Gate{Result: s.Result}
+			gate = validate.Gate{Result: s.Result}
 		}
 	case "approver":
 		_, err = parseApprover(args, io.Discard, problems)

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"sigs.k8s.io/yaml"
 
-	"github.com/rbacgate/rbacgate/internal/manifest"
+	"github.com/rbacgate/rbacgate/internal/admin/validate"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
@@ -259,9 +259,9 @@ func TestVerdicts(t *testing.T) {
 		{"aliases after JSON", "{}\n{}\n---\na: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 8) + "]", []string{"document 2: it is larger than 8 MiB with what its aliases"}},
 		{"an alias in itself", "a: &a [*a]", []string{"not valid YAML"}},
 		{"not an object", "Error from server", []string{"not a Kubernetes object"}},
-		{"too large", strings.Repeat("{}"+strings.Repeat(" ", 1<<20)+"\n", manifest.MaxSize>>20), []string{"larger than 64 MiB"}},
-		{"too large an object", strings.Repeat("#", manifest.MaxObjectSize+1), []string{"larger than 8 MiB"}},
-		{"too large an item", `{"items": [{"a": "` + strings.Repeat("#", manifest.MaxObjectSize+1<<20) + `"}]}`, []string{"larger than 8 MiB"}},
+		{"too large", strings.Repeat("{}"+strings.Repeat(" ", 1<<20)+"\n", validate.MaxSize>>20), []string{"larger than 64 MiB"}},
+		{"too large an object", strings.Repeat("#", validate.MaxObjectSize+1), []string{"larger than 8 MiB"}},
+		{"too large an item", `{"items": [{"a": "` + strings.Repeat("#", validate.MaxObjectSize+1<<20) + `"}]}`, []string{"larger than 8 MiB"}},
 		{"JSON that breaks off", `{"items": [` + toJSON(t, proxyPod), []string{"document 1: unexpected"}},
 	} {
 		t.Run(test.name, func(t *testing.T) { testkit.Contains(t, validateText(t, test.manifests), test.want...) })
@@ -302,7 +302,7 @@ func TestEveryDocumentedDifferenceIsReported(t *testing.T) {
 	documented := names(tables, "(?m)^\\| `([a-z][a-z0-9-]+)` \\|")
 	for _, name := range slices.Concat(all, documented) {
 		if !slices.Contains(all, name) || !slices.Contains(documented, name) {
-			t.Errorf("%s needs both a row in docs/migrating.md and a place in internal/verdict/differences.go", name)
+			t.Errorf("%s needs both a row in docs/migrating.md and a place in internal/admin/validate/differences.go", name)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package verdict
+package validate
 
 import (
 	"path"

@@ -1,6 +1,4 @@
-// Package manifest finds gates in Kubernetes manifests, and works out the
-// arguments and files that the kubelet would give them. It opens no file itself.
-package manifest
+package validate
 
 import (
 	"iter"

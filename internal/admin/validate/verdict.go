@@ -1,6 +1,6 @@
-// Package verdict says whether a container in a manifest will start with
+// Package validate says whether a container in a manifest will start with
 // rbacgate's image, and what would be different from kube-rbac-proxy.
-package verdict
+package validate
 
 import (
 	"bytes"
@@ -12,7 +12,6 @@ import (
 	"github.com/rbacgate/rbacgate/internal/admin/pod"
 	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/config"
-	"github.com/rbacgate/rbacgate/internal/manifest"
 	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
@@ -32,7 +31,7 @@ type Compile func(args []string, readConfig reload.ReadFunc, problems *cli.Probl
 
 // Verdict is what is known about one container.
 type Verdict struct {
-	container *manifest.Container
+	container *Container
 	flags     pod.Flags
 	gate      Gate
 	// problems stop it, and unknowns might.
@@ -49,11 +48,11 @@ func inImage(program string) bool {
 }
 
 // Of judges a container on each family of addresses, since a manifest does not show the cluster's.
-func Of(c *manifest.Container, compile Compile) *Verdict {
+func Of(c *Container, compile Compile) *Verdict {
 	var best *Verdict
 	var first []string
 	var stopped []string // on which families, and why
-	for i, family := range manifest.Families() {
+	for i, family := range Families() {
 		words, unknown, err := c.Words(family)
 		if i == 0 {
 			first = words
@@ -74,7 +73,7 @@ func Of(c *manifest.Container, compile Compile) *Verdict {
 	return best
 }
 
-func judge(c *manifest.Container, words, unknown []string, tooLong error, compile Compile) *Verdict {
+func judge(c *Container, words, unknown []string, tooLong error, compile Compile) *Verdict {
 	v := &Verdict{container: c, flags: pod.ParseFlags(words)}
 	var problems cli.Problems
 	switch {
@@ -120,7 +119,7 @@ func judge(c *manifest.Container, words, unknown []string, tooLong error, compil
 
 func (v *Verdict) readConfig(name string) ([]byte, error) {
 	data, err := v.container.File(name)
-	if _, unseen := errors.AsType[manifest.UnseenError](err); unseen {
+	if _, unseen := errors.AsType[UnseenError](err); unseen {
 		v.unknowns = append(v.unknowns, name+": "+err.Error())
 		return nil, config.ErrUnseen
 	}
@@ -157,7 +156,7 @@ func (v *Verdict) checkFiles(problems *cli.Problems) {
 	}
 	needsAPI := v.gate.NeedsAPI || v.gate.Controller && !v.container.Sets("KUBECONFIG") ||
 		v.flags.Has("service-name") || v.flags.Bool("rotate-server-certificates") || v.flags.Bool("internal-ips-only")
-	if needsAPI && v.flag("kubeconfig") == "" && v.flag("bootstrap-kubeconfig") == "" && !v.container.Mounts(manifest.TokenFile) && !v.container.Partial() {
+	if needsAPI && v.flag("kubeconfig") == "" && v.flag("bootstrap-kubeconfig") == "" && !v.container.Mounts(TokenFile) && !v.container.Partial() {
 		problems.Add("automountServiceAccountToken", "false", "it has no credential for the API server", "mount the token, or give --kubeconfig")
 	}
 }

@@ -1,4 +1,4 @@
-package verdict
+package validate
 
 import (
 	"bufio"
@@ -7,15 +7,13 @@ import (
 	"io"
 	"strings"
 	"unicode"
-
-	"github.com/rbacgate/rbacgate/internal/manifest"
 )
 
 // ErrUnknown means that nothing is known to stop a gate, but the manifests do not show enough.
 var ErrUnknown = errors.New("the manifests do not show whether every container will start")
 
 // Report judges each gate in the set, and prints the verdicts as they come. It returns nil only if every one will start.
-func Report(w io.Writer, set *manifest.Set, compile Compile) error {
+func Report(w io.Writer, set *Set, compile Compile) error {
 	text := bufio.NewWriter(w)
 	var start, stop, unknown int
 	compared := false
