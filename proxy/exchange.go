@@ -13,10 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/user"
 
-	"github.com/rbacgate/rbacgate/internal/conns"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/route"
+	"github.com/rbacgate/rbacgate/internal/server/conns"
 )
 
 // exchange is one request and what is known of it so far.

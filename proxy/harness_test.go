@@ -26,10 +26,10 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/rbacgate/rbacgate/authn"
-	"github.com/rbacgate/rbacgate/internal/audit"
 	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/route"
+	"github.com/rbacgate/rbacgate/internal/server/audit"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 	"github.com/rbacgate/rbacgate/proxy"
 )

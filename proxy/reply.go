@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rbacgate/rbacgate/internal/conns"
+	"github.com/rbacgate/rbacgate/internal/server/conns"
 )
 
 // reply is a ResponseWriter that remembers its status, can be stopped, and gives

@@ -14,10 +14,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 
-	"github.com/rbacgate/rbacgate/internal/audit"
-	"github.com/rbacgate/rbacgate/internal/conns"
 	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/internal/route"
+	"github.com/rbacgate/rbacgate/internal/server/audit"
+	"github.com/rbacgate/rbacgate/internal/server/conns"
 )
 
 // Options are what Serve needs. All are required, unless they say otherwise.

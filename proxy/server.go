@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/rbacgate/rbacgate/authn"
-	"github.com/rbacgate/rbacgate/internal/conns"
 	"github.com/rbacgate/rbacgate/internal/route"
+	"github.com/rbacgate/rbacgate/internal/server/conns"
 )
 
 // idleTimeout outlives the five minutes for which Prometheus keeps a connection.

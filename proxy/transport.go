@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rbacgate/rbacgate/internal/conns"
 	"github.com/rbacgate/rbacgate/internal/route"
+	"github.com/rbacgate/rbacgate/internal/server/conns"
 )
 
 const (

@@ -14,7 +14,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/rbacgate/rbacgate/authn"
-	"github.com/rbacgate/rbacgate/internal/audit"
 	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/config"
 	"github.com/rbacgate/rbacgate/internal/identity"
@@ -22,6 +21,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/route"
+	"github.com/rbacgate/rbacgate/internal/server/audit"
 	"github.com/rbacgate/rbacgate/internal/version"
 	"github.com/rbacgate/rbacgate/proxy"
 )

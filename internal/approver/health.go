@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/rbacgate/rbacgate/internal/conns"
+	"github.com/rbacgate/rbacgate/internal/server/conns"
 )
 
 const (
