@@ -92,7 +92,7 @@ bench: build
 # go test passes when no benchmark matches, hence the grep.
 pgo:
 	mkdir -p .cache
-	go test ./proxy -run='^$$' -bench='^BenchmarkProxy$$' -benchtime=$(or $(BENCHTIME),10s) -o .cache/proxy.test -cpuprofile=.cache/cpu.pprof >.cache/pgo.log \
+	go test ./internal/server -run='^$$' -bench='^BenchmarkProxy$$' -benchtime=$(or $(BENCHTIME),10s) -o .cache/proxy.test -cpuprofile=.cache/cpu.pprof >.cache/pgo.log \
 		|| { cat .cache/pgo.log; exit 1; }
 	grep 'ns/op' .cache/pgo.log
 	mv .cache/cpu.pprof cmd/rbacgate/default.pgo

@@ -11,11 +11,11 @@ import (
 	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
 
 	"github.com/rbacgate/rbacgate/authn"
+	"github.com/rbacgate/rbacgate/internal/guard"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/route"
@@ -24,10 +24,8 @@ import (
 // Guard decides which requests reach a handler. It is safe for concurrent use,
 // and the handlers that it wraps share its caches.
 type Guard struct {
-	listener      *route.Listener
-	authenticator authenticator.Request
-	authorizer    access
-	observer      *observer
+	// gate lacks only its handler.
+	gate guard.Gate
 }
 
 // NewGuard returns a Guard that asks the API server of config about its callers.
@@ -58,12 +56,13 @@ func newGuard(ctx context.Context, config *rest.Config, options GuardOptions) (*
 
 	log, metrics := cmp.Or(options.Logger, slog.Default()), prometheus.NewRegistry()
 	reviewer := review.New(api, options.reviews(), log, metrics)
-	g := &Guard{
-		listener:      &route.Listener{Name: "default", Routes: routes},
-		authenticator: authn.New(options.clientCAs(), reviewer.Tokens(slices.Clone(options.Audiences))),
-		authorizer:    reviewer.Access(),
-		observer:      newObserver(log, metrics),
-	}
+	g := &Guard{guard.Gate{
+		Listener:      &route.Listener{Name: "default", Routes: routes},
+		Authenticator: authn.New(options.clientCAs(), reviewer.Tokens(slices.Clone(options.Audiences))),
+		Access:        reviewer.Access(),
+		Observer:      guard.NewObserver(log, metrics),
+		Audit:         func(*guard.Exchange, *guard.Refusal) {},
+	}}
 	if options.Registerer != nil {
 		if err := options.Registerer.Register(metrics); err != nil {
 			return nil, fmt.Errorf("options.Registerer (to share one, use prometheus.WrapRegistererWith): %w", err)
@@ -83,42 +82,45 @@ func newGuard(ctx context.Context, config *rest.Config, options GuardOptions) (*
 //
 // If next is nil, or the Guard did not come from NewGuard, every request gets 500.
 func (g *Guard) Wrap(next http.Handler) http.Handler {
-	if g == nil || g.listener == nil || next == nil {
+	if g == nil || g.gate.Listener == nil || next == nil {
 		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			http.Error(w, "internal server error: Wrap needs a Guard from NewGuard, and a handler", http.StatusInternalServerError)
 		})
 	}
-	stripped := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		headerFilter{}.strip(r.Header)
-		earlier := r.MultipartForm
+	gate := g.gate
+	gate.Probes = guard.NewProber(&url.URL{Scheme: "http", Host: "localhost"}, guard.InProcess{Handler: next}, nil, 0)
+	gate.Next = func(x *guard.Exchange) {
+		r := x.Request.WithContext(context.WithValue(x.Request.Context(), callerKey{}, x.Caller))
+		guard.Strip(r.Header, nil, nil)
 		defer func() {
 			// net/http removes the temporary files only of the request that it made.
-			if r.MultipartForm != nil && r.MultipartForm != earlier {
+			if r.MultipartForm != nil && r.MultipartForm != x.Request.MultipartForm {
 				_ = r.MultipartForm.RemoveAll()
 			}
 		}()
-		next.ServeHTTP(w, r)
-	})
-	guarded := &gate{Guard: g, next: stripped, probes: newProber(&url.URL{Scheme: "http", Host: "localhost"}, inProcess{next}, nil, 0)}
+		next.ServeHTTP(x.Writer(), r)
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		own := *r // the original is not ours to change
 		own.Header = r.Header.Clone()
-		guarded.ServeHTTP(w, &own)
+		gate.Serve(w, &own, nil)
 	})
 }
+
+type callerKey struct{}
 
 // Caller returns the user whom a Guard allowed, given the context of the request.
 // On a public path and in a probe there is none, whatever credential was sent.
 func Caller(ctx context.Context) (user.Info, bool) {
-	x := exchangeOf(ctx)
-	if x == nil || x.caller == nil {
+	allowed, ok := ctx.Value(callerKey{}).(user.Info)
+	if !ok {
 		return nil, false
 	}
 	// A copy, since the original is in the cache.
 	caller := &user.DefaultInfo{
-		Name: x.caller.GetName(), UID: x.caller.GetUID(), Groups: slices.Clone(x.caller.GetGroups()), Extra: map[string][]string{},
+		Name: allowed.GetName(), UID: allowed.GetUID(), Groups: slices.Clone(allowed.GetGroups()), Extra: map[string][]string{},
 	}
-	for key, values := range x.caller.GetExtra() {
+	for key, values := range allowed.GetExtra() {
 		caller.Extra[key] = slices.Clone(values)
 	}
 	return caller, true

@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -189,12 +190,15 @@ func TestPanicIsOurs(t *testing.T) {
 	})))
 	defer server.Close()
 	for _, path := range []string{"/early", "/healthz", "/late"} {
-		r, err := new(gate).collect(server.Client().Get(server.URL + path))
-		if broken := err != nil; broken != (path == "/late") || !broken && (r.StatusCode != http.StatusInternalServerError || strings.Contains(r.body, "private")) {
-			t.Errorf("%s: got %q and the error %v", path, r.body, err)
+		r, err := server.Client().Get(server.URL + path)
+		testkit.Check(t, err)
+		body, err := io.ReadAll(r.Body)
+		_ = r.Body.Close()
+		if broken := err != nil; broken != (path == "/late") || !broken && (r.StatusCode != http.StatusInternalServerError || strings.Contains(string(body), "private")) {
+			t.Errorf("%s: got %q and the error %v", path, body, err)
 		}
 	}
-	eventually(t, "three records", func() bool { return strings.Count(log.String(), "level=ERROR") == 3 })
+	testkit.Eventually(t, "three records", func() bool { return strings.Count(log.String(), "level=ERROR") == 3 })
 	testkit.Contains(t, log.String(), "stage=gate", "panic: private cause", "guard_test.go")
 	if count := testkit.Sum(t, metrics, "rbacgate_requests_total", "code=500"); count != 3 {
 		t.Errorf("%v requests were counted as 500", count)

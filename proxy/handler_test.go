@@ -48,8 +48,8 @@ func TestHandlerLosesItsRequestWithThePermission(t *testing.T) {
 			options := proxy.GuardOptions{AuthorizedCacheTTL: time.Second, Logger: slog.New(slog.NewTextHandler(&log, nil))}
 			server := httptest.NewServer(newGuard(t, options).Wrap(test.handler))
 			defer server.Close()
-			conn := dial(t, server.Listener.Addr().String())
-			_, err := io.WriteString(conn, text("GET /stream", "", as("once")))
+			conn := testkit.Dial(t, server.Listener.Addr().String())
+			_, err := io.WriteString(conn, testkit.Request("GET /stream", "", "Authorization: Bearer secret-once"))
 			testkit.Check(t, err)
 			response, err := http.ReadResponse(bufio.NewReader(conn), nil)
 			testkit.Check(t, err)
@@ -57,7 +57,7 @@ func TestHandlerLosesItsRequestWithThePermission(t *testing.T) {
 			if _, err := io.ReadAll(response.Body); response.StatusCode != test.status || errors.Is(err, io.ErrUnexpectedEOF) != test.broken {
 				t.Errorf("status %d, and then %v", response.StatusCode, err)
 			}
-			eventually(t, "one record", func() bool { return strings.Count(log.String(), "status=403") == 1 })
+			testkit.Eventually(t, "one record", func() bool { return strings.Count(log.String(), "status=403") == 1 })
 		})
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/rbacgate/rbacgate/authn"
 	"github.com/rbacgate/rbacgate/internal/identity"
 	"github.com/rbacgate/rbacgate/internal/reload"
-	"github.com/rbacgate/rbacgate/proxy"
+	"github.com/rbacgate/rbacgate/internal/server"
 )
 
 // serveProbes answers the kubelet while the gate waits for its Node, or it would be
@@ -20,7 +20,7 @@ func (s *serving) serveProbes(ctx context.Context) error {
 		return err
 	}
 	log, metrics := slog.New(slog.DiscardHandler), prometheus.NewRegistry()
-	return proxy.Serve(ctx, proxy.Options{
+	return server.Serve(ctx, server.Options{
 		Table: s.Table.OwnProbes(), Identity: self, Authenticator: authn.Chain{},
 		Files: reload.NewPoller(s.routes.ReloadInterval, log, metrics), Log: log, Metrics: metrics,
 	})

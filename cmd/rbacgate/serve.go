@@ -21,9 +21,9 @@ import (
 	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/route"
+	"github.com/rbacgate/rbacgate/internal/server"
 	"github.com/rbacgate/rbacgate/internal/server/audit"
 	"github.com/rbacgate/rbacgate/internal/version"
-	"github.com/rbacgate/rbacgate/proxy"
 )
 
 const serveExample = `
@@ -135,7 +135,7 @@ func runServe(ctx context.Context, args []string, stdout, stderr io.Writer) erro
 		published.AwaitFirstRead()
 	}
 
-	return proxy.Serve(ctx, proxy.Options{
+	return server.Serve(ctx, server.Options{
 		Table:         s.Table,
 		Identity:      self,
 		Authenticator: authn.New(clientCAs, tokens),

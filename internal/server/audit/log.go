@@ -32,7 +32,7 @@ const (
 	anonymousPerSecond, anonymousBurst = 10, 100
 )
 
-// Log is an audit log. A nil Log is one that is turned off, and may only be closed.
+// Log is an audit log. A nil Log is one that is turned off, for Decision and Close.
 type Log struct {
 	out                       io.WriteCloser
 	log                       *slog.Logger
@@ -85,15 +85,6 @@ func start(out io.WriteCloser, log *slog.Logger, metrics prometheus.Registerer) 
 	}
 	go l.run()
 	return l
-}
-
-// AdmitsAnonymous reports whether an unauthenticated caller's event may be recorded now, and counts it if not.
-func (l *Log) AdmitsAnonymous() bool {
-	admitted := l.anonymous.Allow()
-	if !admitted {
-		l.limited.Inc()
-	}
-	return admitted
 }
 
 // Record queues an event, or counts it as dropped. It never waits for the destination.
