@@ -43,8 +43,8 @@ func (l *lab) printFootprints(ctx context.Context, s settings) error {
 			median(all, func(f footprint) float64 { return f.apiRequests }),
 			milliseconds(median(all, func(f footprint) time.Duration { return f.startup })))
 	}
-	if len(resident) > 1 {
-		fmt.Printf("\nrbacgate's resident memory is %.2f of kube-rbac-proxy's.\n", resident[0]/resident[1])
+	for i := 1; i < len(resident); i++ {
+		fmt.Printf("\nrbacgate's resident memory is %.2f times that of %s.\n", resident[0]/resident[i], l.rivals[i].name)
 	}
 	return l.printIdle(ctx, s.idle)
 }

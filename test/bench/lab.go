@@ -35,7 +35,7 @@ type lab struct {
 	scraper                       *pki.Cert
 }
 
-func newLab(gate string) (*lab, error) {
+func newLab(gate, before string) (*lab, error) {
 	var err error
 	if gate == "" {
 		if gate, err = tools.Path("rbacgate"); err != nil {
@@ -44,7 +44,10 @@ func newLab(gate string) (*lab, error) {
 	}
 	l := &lab{rivals: []rival{{"rbacgate", gate}}}
 	if binary := os.Getenv("PEER_BIN"); binary != "" {
-		l.rivals = append(l.rivals, rival{"kube-rbac-proxy", binary})
+		l.rivals = append(l.rivals, rival{peerName, binary})
+	}
+	if before != "" {
+		l.rivals = append(l.rivals, rival{"rbacgate before", before})
 	}
 	if l.cluster, err = cluster.Start(cluster.Options{Scheduler: true}); err != nil {
 		return nil, err

@@ -18,10 +18,10 @@ import (
 const atRest = "at rest"
 
 type settings struct {
-	rounds      int
-	round, idle time.Duration
-	only        *regexp.Regexp
-	chart, gate string
+	rounds              int
+	round, idle         time.Duration
+	only                *regexp.Regexp
+	chart, gate, before string
 }
 
 func main() {
@@ -35,6 +35,7 @@ func main() {
 	})
 	flag.StringVar(&s.chart, "chart", "", "write an SVG chart to this file")
 	flag.StringVar(&s.gate, "gate", "", "rbacgate binary to measure (default: this checkout, without its profile)")
+	flag.StringVar(&s.before, "before", "", "an earlier rbacgate binary to measure in the same run; build it the same way")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -49,9 +50,9 @@ func main() {
 func run(ctx context.Context, s settings) error {
 	chosen := func(w workload) bool { return s.only.MatchString(w.name) }
 	if s.rounds < 1 || !slices.ContainsFunc(slices.Concat(comparisons(), scalings(), []workload{{name: atRest}}), chosen) {
-		return errors.New("nothing to measure: -rounds must be at least 1, and -only must match a name in test/bench/workloads.go")
+		return errors.New("nothing to measure: -rounds must be at least 1, and -only must match a name in workloads.go")
 	}
-	lab, err := newLab(s.gate)
+	lab, err := newLab(s.gate, s.before)
 	if err != nil {
 		return err
 	}
@@ -116,13 +117,13 @@ func (l *lab) measure(ctx context.Context, s settings, w workload, rivals []riva
 		return nil, err
 	}
 	var loads []*load
-	for i, r := range rivals {
+	for _, r := range rivals {
 		proxy, err := l.start(r, flags...)
 		if err != nil {
 			return nil, err
 		}
 		defer proxy.Kill()
-		load := l.newLoad(w, proxy, tokens, max(1, w.lifetime[i]))
+		load := l.newLoad(w, proxy, tokens, r.lifetime(w))
 		defer load.close()
 		if err := load.warm(ctx); err != nil {
 			return nil, fmt.Errorf("%s: %w\n%s", r.name, err, proxy.Tail(5))

@@ -28,15 +28,15 @@ func printComparisons(l *lab, rows []row) {
 			name = ""
 		}
 	}
-	if len(l.rivals) > 1 {
-		printRatios(rows)
+	for i := 1; i < len(l.rivals); i++ {
+		printRatios(rows, i, l.rivals[i].name)
 	}
 }
 
-func printRatios(rows []row) {
-	fmt.Println("\n| rbacgate ÷ kube-rbac-proxy | CPU per request | Requests/s | Peak resident |\n|---|--:|--:|--:|")
+func printRatios(rows []row, other int, name string) {
+	fmt.Println("\n| rbacgate ÷ " + name + " | CPU per request | Requests/s | Peak resident |\n|---|--:|--:|--:|")
 	for _, row := range rows {
-		ours, theirs := row.results[0], row.results[1]
+		ours, theirs := row.results[0], row.results[other]
 		throughput := fmt.Sprintf("%.2f", ours.perSecond/theirs.perSecond)
 		if row.paced() {
 			throughput = "paced"
@@ -45,8 +45,8 @@ func printRatios(rows []row) {
 	}
 	for _, row := range rows {
 		if row.paced() {
-			fmt.Printf("\nIn %q the API server counted %.2f reviews a scrape from rbacgate, and %.2f from kube-rbac-proxy.\n",
-				row.name, row.results[0].reviews, row.results[1].reviews)
+			fmt.Printf("\nIn %q the API server counted %.2f reviews a scrape from rbacgate, and %.2f from %s.\n",
+				row.name, row.results[0].reviews, row.results[other].reviews, name)
 		}
 	}
 }
@@ -64,7 +64,7 @@ func printScalings(rows []row) {
 // chart draws CPU per request as bars, each workload scaled to its dearest rival.
 func chart(rivals []rival, rows []row) []byte {
 	const left, longest, bar, gap, top = 210, 380, 16, 14, 44
-	colours := []string{"#1f6feb", "#8c959f"}
+	colours := []string{"#1f6feb", "#8c959f", "#9ec5fe"}
 	var svg bytes.Buffer
 	group := len(rivals)*bar + gap
 	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="780" height="%d" font-family="sans-serif" font-size="12">`+"\n", top+len(rows)*group)

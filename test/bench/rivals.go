@@ -15,7 +15,18 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
 
+// rival is a proxy to measure. The first is this checkout's, to which the others are compared.
 type rival struct{ name, binary string }
+
+const peerName = "kube-rbac-proxy"
+
+// lifetime is for how many of w's scrapes r keeps a review.
+func (r rival) lifetime(w workload) int {
+	if r.name == peerName {
+		return max(1, w.lifetime[1])
+	}
+	return max(1, w.lifetime[0])
+}
 
 // proxy is a running rival.
 type proxy struct {
@@ -25,7 +36,7 @@ type proxy struct {
 	startup time.Duration
 }
 
-// start runs a rival with its defaults. Both get the same flags.
+// start runs a rival with its defaults. All get the same flags.
 func (l *lab) start(r rival, flags ...string) (*proxy, error) {
 	address := proc.Loopback(proc.FreePort())
 	return launch(address, r.binary, append(flags, "--secure-listen-address="+address, "--upstream="+l.upstream.URL,
