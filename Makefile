@@ -22,6 +22,11 @@ control-plane = etcd kube-apiserver kube-controller-manager kube-scheduler kubec
 # mostly wait, so more run at once than there are cores.
 go-test = go -C test test -count=1 -parallel=8
 
+# The packages of test/ that `make test` leaves to other targets; test/README.md says why.
+e2e-packages = ./gate/prometheus ./gate/recipes ./chart/monitoring ./chart/endpoints ./install/artifacts
+lifecycle-packages = ./install/upgrade ./cluster/controlplane ./cluster/lifecycle ./cluster/oncall ./cluster/kubeadm
+other-packages = $(e2e-packages) $(lifecycle-packages) ./cluster/publish ./load ./load/cgroup
+
 .PHONY: build quick test test-fips e2e e2e-lifecycle e2e-release lint vet vulncheck demo bench pgo manifests dist release image clean
 
 build:
@@ -31,7 +36,7 @@ quick:
 	go test ./...
 	@$(MAKE) --no-print-directory lint
 
-# The floods of test/hardening run alone, or they and other packages would starve
+# The floods of test/load run alone, or they and other packages would starve
 # each other. They measure memory, so their gate has no race detector.
 # Nor has internal/install, which starts no goroutine and would take minutes.
 test:
@@ -40,29 +45,30 @@ test:
 	go test ./internal/install
 	@$(tool) $(control-plane) $(if $(race),rbacgate-race) helm apidiff release-rbacgate >/dev/null
 	go -C examples/library build ./...
-	$(if $(race),RBACGATE_TEST_RACE=1) $(go-test) -p=3 -timeout=15m $$(go -C test list ./... | grep -v -e /test/e2e/ -e /test/lifecycle -e /test/publish -e /test/hardening)
-	$(go-test) -timeout=15m ./hardening
+	$(if $(race),RBACGATE_TEST_RACE=1) $(go-test) -p=3 -timeout=15m $$(go -C test list ./... | grep -v $(patsubst .%,-e '/test%$$',$(other-packages)))
+	$(go-test) -timeout=15m ./load
 
 # The gates run in Go's FIPS 140 mode, which needs no other build.
 test-fips:
 	@$(tool) $(control-plane) >/dev/null
-	RBACGATE_TEST_FIPS140=$(or $(FIPS140),on) $(go-test) -p=3 -timeout=15m ./serve ./compat ./certificates ./approver ./signer ./check
+	RBACGATE_TEST_FIPS140=$(or $(FIPS140),on) $(go-test) -p=3 -timeout=15m ./gate ./compat ./certificates/... ./install/check
 
-# The kubeadm nodes have the machine to themselves: the release's builds would starve them.
+# The floods, and then the kubeadm nodes, have the machine to themselves.
 e2e:
 	@$(tool) $(control-plane) helm kubeadm kubelet kube-proxy prom-label-proxy oauth2-proxy >/dev/null
-	$(go-test) -p=3 -timeout=30m $$(go -C test list ./e2e/... | grep -v /kubeadm)
-	$(go-test) -timeout=30m -short ./e2e/kubeadm
+	$(go-test) -p=3 -timeout=30m $(e2e-packages)
+	$(go-test) -timeout=15m ./load/cgroup
+	$(go-test) -timeout=30m -short ./cluster/kubeadm
 
 # One package at a time, or their kubelets would starve each other.
 e2e-lifecycle:
 	@$(tool) $(control-plane) helm kubeadm kubelet kube-proxy >/dev/null
-	$(go-test) -p=1 -timeout=45m ./lifecycle/... ./e2e/kubeadm
+	$(go-test) -p=1 -timeout=45m $(lifecycle-packages)
 
 # Every platform, a build from an empty cache, and a kubeadm node that installs the release.
 e2e-release:
 	@$(tool) $(control-plane) helm kubeadm kubelet kube-proxy cosign crane syft >/dev/null
-	PLATFORMS='$(PLATFORMS)' $(go-test) -timeout=55m ./publish $(ARGS)
+	PLATFORMS='$(PLATFORMS)' $(go-test) -timeout=55m ./cluster/publish $(ARGS)
 
 # A cache that checkouts share returns findings under another's paths, which no exclusion matches.
 # The examples leave out the linters that analyse every dependency, which takes minutes with controller-runtime.
@@ -83,11 +89,11 @@ vulncheck:
 
 # Not `go run`, which would leave the demo running when make is terminated.
 demo:
-	go -C test build -o ../.cache/demo ./demo
+	go -C test build -o ../.cache/demo ./cmd/demo
 	@.cache/demo $(if $(ONCE),--once)
 
 bench: build
-	go -C test run ./bench -gate='$(CURDIR)/bin/rbacgate' $(ARGS)
+	go -C test run ./cmd/bench -gate='$(CURDIR)/bin/rbacgate' $(ARGS)
 
 # go test passes when no benchmark matches, hence the grep.
 pgo:

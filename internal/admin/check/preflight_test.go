@@ -11,7 +11,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
-// test/check has kubeadm's layout, on a real API server. These are the ones that it cannot be.
+// test/install/check has kubeadm's layout, on a real API server. These are the ones that it cannot be.
 func TestPreflightOfOtherClusters(t *testing.T) {
 	node := func(controlPlane bool, addressType string, info object) object {
 		labels := object{}

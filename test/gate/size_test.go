@@ -1,0 +1,78 @@
+package gate_test
+
+import (
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/rbacgate/rbacgate/test/internal/gate"
+)
+
+func dependencies(t *testing.T) []string {
+	t.Helper()
+	output, err := exec.Command("go", "-C", "../..", "list", "-deps", "./cmd/rbacgate").Output()
+	must(t, err)
+	return strings.Fields(string(output))
+}
+
+func TestHeavyPackagesStayOut(t *testing.T) {
+	t.Parallel()
+	linked := dependencies(t)
+	if !slices.Contains(linked, "k8s.io/client-go/rest") {
+		t.Fatalf("this is not the gate's list of packages: %v", linked)
+	}
+	for _, banned := range []string{
+		// Each of these links every API group, CEL or gRPC.
+		"k8s.io/client-go/kubernetes/...",
+		"k8s.io/client-go/informers/...",
+		"k8s.io/client-go/util/certificate/...",
+		"k8s.io/client-go/tools/leaderelection/...",
+		"k8s.io/apiserver/pkg/authentication/authenticatorfactory",
+		"k8s.io/apiserver/pkg/server/...",
+		"k8s.io/apiserver/plugin/pkg/authenticator/token/oidc",
+		"github.com/google/cel-go/...",
+		"google.golang.org/grpc/...",
+		// These are large, or stop the linker from dropping unused methods.
+		"k8s.io/api/core/v1",
+		"text/template",
+		"html/template",
+		"net/http/pprof",
+	} {
+		top, tree := strings.CutSuffix(banned, "/...")
+		matches := func(name string) bool { return name == top || tree && strings.HasPrefix(name, top+"/") }
+		if i := slices.IndexFunc(linked, matches); i >= 0 {
+			t.Errorf("%s is linked; `go mod why %[1]s` shows a way to it", linked[i])
+		}
+	}
+}
+
+func TestBinarySize(t *testing.T) {
+	t.Parallel()
+	info, err := os.Stat(gate.Binary(t))
+	must(t, err)
+	t.Logf("%.1f MB", float64(info.Size())/1e6)
+	if info.Size() > 24e6 {
+		t.Errorf("the stripped binary has %d bytes, over its limit of 24 MB", info.Size())
+	}
+}
+
+func TestResidentMemoryAfter20Scrapes(t *testing.T) {
+	t.Parallel()
+	g, _ := servePresets(t, []string{"/metrics"}, preset("kube-scheduler", shared.Ports.Scheduler))
+	url := g.URL("kube-scheduler") + "/metrics"
+	prometheus := gate.NewClient(t, gate.ClientOptions{CA: shared.CA, Token: shared.T(t).Caller("/metrics").Token, HTTP2: true})
+	for range 20 {
+		prometheus.Expect(url, 200, "Accept-Encoding", "gzip")
+	}
+	resident := prometheus.Metrics(url+"/rbacgate").Sum("process_resident_memory_bytes") / (1 << 20)
+	t.Logf("%.1f MiB", resident)
+	limit := 22.0
+	if gate.FIPS() {
+		limit += 32 // the buffer of Go's FIPS 140 entropy source
+	}
+	if resident == 0 || resident > limit {
+		t.Errorf("%.1f MiB are resident, want at most %.0f", resident, limit)
+	}
+}
