@@ -38,11 +38,11 @@ quick:
 
 # The floods of test/load run alone, or they and other packages would starve
 # each other. They measure memory, so their gate has no race detector.
-# Nor has internal/install, which starts no goroutine and would take minutes.
+# Nor has internal/admin/install, which starts no goroutine and would take minutes.
 test:
 	$(if $(race),,@echo 'No C compiler, so the tests run without the race detector.')
-	$(if $(race),CGO_ENABLED=1 go test -race,go test) $$(go list ./... | grep -v /internal/install)
-	go test ./internal/install
+	$(if $(race),CGO_ENABLED=1 go test -race,go test) $$(go list ./... | grep -v /internal/admin/install)
+	go test ./internal/admin/install
 	@$(tool) $(control-plane) $(if $(race),rbacgate-race) helm apidiff release-rbacgate >/dev/null
 	go -C examples/library build ./...
 	$(if $(race),RBACGATE_TEST_RACE=1) $(go-test) -p=3 -timeout=15m $$(go -C test list ./... | grep -v $(patsubst .%,-e '/test%$$',$(other-packages)))

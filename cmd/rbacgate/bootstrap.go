@@ -5,7 +5,7 @@ import (
 	"io"
 	"log/slog"
 
-	"github.com/rbacgate/rbacgate/internal/bootstrap"
+	"github.com/rbacgate/rbacgate/internal/admin/bootstrap"
 	"github.com/rbacgate/rbacgate/internal/cli"
 )
 

@@ -6,8 +6,8 @@ import (
 	"io"
 	"strings"
 
+	"github.com/rbacgate/rbacgate/internal/admin/install"
 	"github.com/rbacgate/rbacgate/internal/cli"
-	"github.com/rbacgate/rbacgate/internal/install"
 )
 
 const installAbout = `

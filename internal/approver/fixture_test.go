@@ -13,7 +13,7 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/rbacgate/rbacgate/internal/bootstrap"
+	"github.com/rbacgate/rbacgate/internal/admin/bootstrap"
 	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"

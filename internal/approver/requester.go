@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/rbacgate/rbacgate/internal/bootstrap"
+	"github.com/rbacgate/rbacgate/internal/admin/bootstrap"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 )

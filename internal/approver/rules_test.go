@@ -14,7 +14,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rbacgate/rbacgate/internal/bootstrap"
+	"github.com/rbacgate/rbacgate/internal/admin/bootstrap"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 )

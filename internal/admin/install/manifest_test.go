@@ -120,7 +120,7 @@ func TestShippedPatchesAreCurrent(t *testing.T) {
 	n := newFakeNode(t)
 	n.run("install", "--patches-only", cluster, "--image="+goodImage, everything)
 	for _, c := range allComponents() {
-		shipped, _ := os.ReadFile(patchPath("../../deploy/kubeadm-patches", c))
+		shipped, _ := os.ReadFile(patchPath("../../../deploy/kubeadm-patches", c))
 		if string(shipped) != n.get(patchPath(defaultPatchesDir, c)) {
 			t.Fatalf("the patch for %s is out of date; from the top of the checkout, run:\n"+
 				"go run ./cmd/rbacgate install --patches-only --authority=cluster --patches-dir=deploy/kubeadm-patches --image=%s %s", c.name, goodImage, everything)
