@@ -7,8 +7,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rbacgate/rbacgate/authn"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/identity"
-	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/internal/server"
 )
 
@@ -22,6 +22,6 @@ func (s *serving) serveProbes(ctx context.Context) error {
 	log, metrics := slog.New(slog.DiscardHandler), prometheus.NewRegistry()
 	return server.Serve(ctx, server.Options{
 		Table: s.Table.OwnProbes(), Identity: self, Authenticator: authn.Chain{},
-		Files: reload.NewPoller(s.routes.ReloadInterval, log, metrics), Log: log, Metrics: metrics,
+		Files: files.NewPoller(s.routes.ReloadInterval, log, metrics), Log: log, Metrics: metrics,
 	})
 }

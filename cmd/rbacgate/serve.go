@@ -16,9 +16,9 @@ import (
 	"github.com/rbacgate/rbacgate/authn"
 	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/config"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/identity"
 	"github.com/rbacgate/rbacgate/internal/logging"
-	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/route"
 	"github.com/rbacgate/rbacgate/internal/server"
@@ -102,18 +102,18 @@ func runServe(ctx context.Context, args []string, stdout, stderr io.Writer) erro
 	}
 
 	metrics := newRegistry()
-	files := reload.NewPoller(s.routes.ReloadInterval, log, metrics)
-	self, err := identity.Load(&s.identity, s.needs, files, log, metrics)
+	poller := files.NewPoller(s.routes.ReloadInterval, log, metrics)
+	self, err := identity.Load(&s.identity, s.needs, poller, log, metrics)
 	if err != nil {
 		return err
 	}
 	published := identity.NewClientCA(self)
-	clientCAs, err := s.clientCAs(published, files, log)
+	clientCAs, err := s.clientCAs(published, poller, log)
 	if err != nil {
 		return err
 	}
 	reviewer := review.New(self, s.routes.Reviews, log, metrics)
-	tokens, err := s.bearerTokens(ctx, reviewer, files, log)
+	tokens, err := s.bearerTokens(ctx, reviewer, poller, log)
 	if err != nil {
 		return err
 	}
@@ -128,7 +128,7 @@ func runServe(ctx context.Context, args []string, stdout, stderr io.Writer) erro
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
-	running.Go(func() { files.Run(background) })
+	running.Go(func() { poller.Run(background) })
 	running.Go(func() { self.Run(background) })
 	if s.TrustClusterCA {
 		running.Go(func() { published.Run(background) })
@@ -140,11 +140,11 @@ func runServe(ctx context.Context, args []string, stdout, stderr io.Writer) erro
 		Identity:      self,
 		Authenticator: authn.New(clientCAs, tokens),
 		Authorizer:    reviewer.Access(),
-		Files:         files,
+		Files:         poller,
 		Log:           log,
 		Metrics:       metrics,
 		Audit:         auditLog,
-		Reload:        &config.Reloader{Options: &s.routes, Started: s.Result, Files: files, Log: log, Metrics: metrics},
+		Reload:        &config.Reloader{Options: &s.routes, Started: s.Result, Files: poller, Log: log, Metrics: metrics},
 	})
 }
 
@@ -163,10 +163,10 @@ func (s *serving) narrowNodeIPs(ctx context.Context, log *slog.Logger) error {
 	return problems.Err()
 }
 
-func (s *serving) clientCAs(published *identity.ClientCA, files *reload.Poller, log *slog.Logger) (func() *x509.CertPool, error) {
+func (s *serving) clientCAs(published *identity.ClientCA, poller *files.Poller, log *slog.Logger) (func() *x509.CertPool, error) {
 	switch file := s.routes.ClientCAFile; {
 	case file != "":
-		pool, err := reload.Watch(files, file, reload.CertPool(file, log))
+		pool, err := files.Watch(poller, file, files.CertPool(file, log))
 		return pool.Get, err
 	case s.TrustClusterCA:
 		return published.Pool, nil

@@ -11,7 +11,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/internal/admin/validate"
 	"github.com/rbacgate/rbacgate/internal/cli"
-	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
@@ -113,7 +113,7 @@ func readManifests(set *validate.Set, name string) error {
 }
 
 // compileContainer is a validate.Compile.
-func compileContainer(args []string, readConfig reload.ReadFunc, problems *cli.Problems) (gate validate.Gate) {
+func compileContainer(args []string, readConfig files.ReadFunc, problems *cli.Problems) (gate validate.Gate) {
 	var err error
 	switch name, args := splitCommand(args); name {
 	case "":

@@ -28,9 +28,9 @@ import (
 
 	"k8s.io/client-go/util/keyutil"
 
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/internal/pki"
-	"github.com/rbacgate/rbacgate/internal/reload"
 )
 
 const (
@@ -100,8 +100,8 @@ func (s *Store) Files() []string {
 
 // Load returns a stored certificate with its key and Leaf, expired or not, or
 // an error that is fs.ErrNotExist if there is none. For read, pass
-// reload.ReadFile, or the function from reload.Watch to follow changes.
-func (s *Store) Load(usage Usage, read reload.ReadFunc) (*tls.Certificate, error) {
+// files.Read, or the function from files.Watch to follow changes.
+func (s *Store) Load(usage Usage, read files.ReadFunc) (*tls.Certificate, error) {
 	data, err := s.read(usage.pairFile(), read)
 	if err != nil {
 		return nil, err
@@ -129,7 +129,7 @@ func (s *Store) Save(usage Usage, pair *tls.Certificate) error {
 // PendingKey returns the key of the request under way, or an error that is
 // fs.ErrNotExist if there is none.
 func (s *Store) PendingKey(usage Usage) (crypto.Signer, error) {
-	data, err := s.read(usage.pendingFile(), reload.ReadFile)
+	data, err := s.read(usage.pendingFile(), files.Read)
 	if err != nil {
 		return nil, err
 	}
@@ -156,7 +156,7 @@ func (s *Store) SavePendingKey(usage Usage, key crypto.Signer) error {
 
 // DropPendingKey forgets the request under way, if there is one.
 func (s *Store) DropPendingKey(usage Usage) error {
-	if _, err := s.checkFormat(reload.ReadFile); err != nil {
+	if _, err := s.checkFormat(files.Read); err != nil {
 		return err
 	}
 	if err := os.Remove(filepath.Join(s.dir, usage.pendingFile())); !errors.Is(err, fs.ErrNotExist) {
@@ -166,18 +166,18 @@ func (s *Store) DropPendingKey(usage Usage) error {
 }
 
 // Cluster returns what SaveCluster kept, or an error that is fs.ErrNotExist.
-func (s *Store) Cluster(read reload.ReadFunc) ([]byte, error) { return s.read(clusterFile, read) }
+func (s *Store) Cluster(read files.ReadFunc) ([]byte, error) { return s.read(clusterFile, read) }
 
 // SaveCluster keeps a kubeconfig that says where the API server is, so that the
 // bootstrap kubeconfig can be deleted once it has been used.
 func (s *Store) SaveCluster(kubeconfig []byte) error {
-	if old, err := s.Cluster(reload.ReadFile); err == nil && bytes.Equal(old, kubeconfig) {
+	if old, err := s.Cluster(files.Read); err == nil && bytes.Equal(old, kubeconfig) {
 		return nil
 	}
 	return s.write(clusterFile, kubeconfig)
 }
 
-func (s *Store) read(name string, read reload.ReadFunc) ([]byte, error) {
+func (s *Store) read(name string, read files.ReadFunc) ([]byte, error) {
 	if _, err := s.checkFormat(read); err != nil {
 		return nil, err
 	}
@@ -186,7 +186,7 @@ func (s *Store) read(name string, read reload.ReadFunc) ([]byte, error) {
 
 // checkFormat fails unless the directory is in our format, and reports whether
 // it says so. One with no marker, or a damaged one, counts as format 1.
-func (s *Store) checkFormat(read reload.ReadFunc) (marked bool, err error) {
+func (s *Store) checkFormat(read files.ReadFunc) (marked bool, err error) {
 	path := filepath.Join(s.dir, formatFile)
 	data, err := read(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -15,7 +15,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
@@ -23,7 +23,7 @@ const fixtureDir = "testdata/format1"
 
 func fixture(t *testing.T, usage Usage) *tls.Certificate {
 	t.Helper()
-	pair, err := Open(fixtureDir, nil).Load(usage, reload.ReadFile)
+	pair, err := Open(fixtureDir, nil).Load(usage, files.Read)
 	testkit.Check(t, err)
 	return pair
 }
@@ -59,7 +59,7 @@ func TestFormat1(t *testing.T) {
 		testkit.Check(t, err)
 		testkit.Check(t, to.SavePendingKey(usage, key))
 	}
-	cluster, err := from.Cluster(reload.ReadFile)
+	cluster, err := from.Cluster(files.Read)
 	testkit.Check(t, err)
 	testkit.Check(t, to.SaveCluster(cluster))
 
@@ -88,9 +88,9 @@ func TestUnknownFormatIsNeitherReadNorChanged(t *testing.T) {
 	for _, marker := range []string{"2\n", "10", "{\"version\": 2}"} {
 		testkit.Check(t, os.WriteFile(filepath.Join(dir, "format"), []byte(marker), 0o600))
 		before := contents(t, dir)
-		_, loadErr := store.Load(Client, reload.ReadFile)
+		_, loadErr := store.Load(Client, files.Read)
 		_, keyErr := store.PendingKey(Client)
-		_, clusterErr := store.Cluster(reload.ReadFile)
+		_, clusterErr := store.Cluster(files.Read)
 		for call, err := range []error{
 			loadErr, keyErr, clusterErr, store.Save(Client, fixture(t, Serving)),
 			store.SavePendingKey(Serving, key), store.DropPendingKey(Client), store.SaveCluster(nil),
@@ -113,7 +113,7 @@ func TestFilesSavedByHand(t *testing.T) {
 		edited := "\ufeff# from the vault\n" + contents(t, dir)["client.pem"]
 		testkit.Check(t, os.WriteFile(store.Path(Client), bytes.ReplaceAll([]byte(edited), []byte("\n"), []byte("\r\n")), 0o600))
 		testkit.Check(t, os.WriteFile(filepath.Join(dir, "format"), []byte(marker), 0o600))
-		pair, err := store.Load(Client, reload.ReadFile)
+		pair, err := store.Load(Client, files.Read)
 		testkit.Check(t, err)
 		if !pair.Leaf.Equal(fixture(t, Client).Leaf) {
 			t.Error("read another certificate")
@@ -144,7 +144,7 @@ func TestSaveRefusesAnotherKey(t *testing.T) {
 	if store.Save(Client, pair) == nil {
 		t.Error("saved a certificate with another's key")
 	}
-	if _, err := store.Load(Client, reload.ReadFile); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := store.Load(Client, files.Read); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("Load: %v, want no file", err)
 	}
 }
@@ -156,7 +156,7 @@ func TestReadersSeeOnlyWholePairs(t *testing.T) {
 	for _, pair := range []*tls.Certificate{fixture(t, Client), fixture(t, Serving)} {
 		writers.Go(func() {
 			for range 20 {
-				_, err := store.Load(Client, reload.ReadFile)
+				_, err := store.Load(Client, files.Read)
 				if err = errors.Join(err, store.Save(Client, pair)); err != nil {
 					t.Error(err)
 				}

@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/rbacgate/rbacgate/internal/atomicfile"
+	"github.com/rbacgate/rbacgate/internal/files"
 )
 
 const maxMarker = 1 << 10
@@ -72,9 +72,9 @@ func (s *Store) makeDir() error {
 }
 
 func (s *Store) replace(name string, data []byte) error {
-	access := atomicfile.Private()
+	access := files.Private()
 	if s.owner != nil {
 		access.UID, access.GID = s.owner.UID, s.owner.GID
 	}
-	return atomicfile.Write(filepath.Join(s.dir, name), data, access)
+	return files.Write(filepath.Join(s.dir, name), data, access)
 }

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/preset"
-	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
@@ -25,7 +25,7 @@ type Options struct {
 
 	// ReadElsewhere, if set, says that the flags are for a container and not for this
 	// machine. It reads the config file, and no other file is read.
-	ReadElsewhere reload.ReadFunc
+	ReadElsewhere files.ReadFunc
 
 	flags *cli.Flags
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/preset"
-	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
@@ -130,7 +130,7 @@ func (c *compiler) setHealthCertificate(u *route.Upstream) {
 		c.problems.Add("--preset", preset.APIServerHealth, "has no client certificate to probe with",
 			"add --upstream-client-cert-file and --upstream-client-key-file, for a user in no group")
 	case c.ReadElsewhere == nil:
-		if _, err := reload.KeyPair(u.CertFile, u.KeyFile)(reload.ReadFile); err != nil {
+		if _, err := files.KeyPair(u.CertFile, u.KeyFile)(files.Read); err != nil {
 			c.problems.Warn("--upstream-client-cert-file", u.CertFile, "probes get 503 until it can be loaded: "+err.Error())
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rbacgate/rbacgate/internal/cli"
-	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
@@ -18,7 +18,7 @@ import (
 type Reloader struct {
 	Options *Options
 	Started Result
-	Files   *reload.Poller
+	Files   *files.Poller
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
 }
@@ -61,7 +61,7 @@ func (c *compiler) readConfigFile() (data []byte, err error) {
 	case c.ReadElsewhere != nil:
 		return c.ReadElsewhere(c.configFile)
 	default:
-		c.file, err = reload.ReadFile(c.configFile)
+		c.file, err = files.Read(c.configFile)
 		return c.file, err
 	}
 }

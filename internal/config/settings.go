@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
@@ -126,7 +126,7 @@ func (c *compiler) checkCAFile(key, file string) {
 	if file == "" || c.ReadElsewhere != nil {
 		return
 	}
-	if bundle, err := reload.ReadBundle(file, reload.ReadFile); err != nil {
+	if bundle, err := files.ReadBundle(file, files.Read); err != nil {
 		c.badFile(key, file, err, "give a readable file of PEM certificates")
 	} else if bundle.Warning != nil {
 		c.problems.Warn(key, file, bundle.Warning.Error())

@@ -7,7 +7,7 @@ import (
 	"net/url"
 	"strconv"
 
-	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
@@ -101,7 +101,7 @@ func (c *compiler) checkClientCertificate(spec upstreamSpec, name func(key strin
 	case cert == "":
 		c.problems.Add(name("clientKeyFile"), key, "has no certificate", "give the client certificate file too")
 	case c.ReadElsewhere == nil:
-		if _, err := reload.KeyPair(cert, key)(reload.ReadFile); err != nil {
+		if _, err := files.KeyPair(cert, key)(files.Read); err != nil {
 			c.badFile(name("clientCertFile"), cert, err, "give a readable PEM certificate and its unencrypted key")
 		}
 	}

@@ -8,9 +8,9 @@ import (
 	"io/fs"
 
 	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/pki"
-	"github.com/rbacgate/rbacgate/internal/reload"
 )
 
 // access is one version of what the files say about reaching the API server.
@@ -37,7 +37,7 @@ func (e *fileError) Error() string { return fmt.Sprintf("%s=%s: %v", e.flag, e.p
 
 const kubeconfigFix = "give a kubeconfig that this user can read and that works with kubectl --kubeconfig"
 
-func (o *Options) loadAccess(read reload.ReadFunc) (*access, error) {
+func (o *Options) loadAccess(read files.ReadFunc) (*access, error) {
 	var bootstrap credentials
 	if o.bootstrapKubeconfig != "" {
 		var err error
@@ -79,7 +79,7 @@ func (o *Options) loadAccess(read reload.ReadFunc) (*access, error) {
 }
 
 // readBootstrap returns nothing if the file is gone, as it should be once used.
-func (o *Options) readBootstrap(read reload.ReadFunc) (credentials, error) {
+func (o *Options) readBootstrap(read files.ReadFunc) (credentials, error) {
 	found, err := readKubeconfig(o.bootstrapKubeconfig, read)
 	if errors.Is(err, fs.ErrNotExist) {
 		return credentials{}, nil
@@ -91,7 +91,7 @@ func (o *Options) readBootstrap(read reload.ReadFunc) (credentials, error) {
 }
 
 // rememberedCluster finds the API server once the bootstrap kubeconfig is gone.
-func (o *Options) rememberedCluster(read reload.ReadFunc) (found credentials, stored bool, err error) {
+func (o *Options) rememberedCluster(read files.ReadFunc) (found credentials, stored bool, err error) {
 	found, errStored := o.storedCluster(read)
 	if errStored == nil {
 		return found, true, nil
@@ -113,7 +113,7 @@ func (o *Options) rememberedCluster(read reload.ReadFunc) (found credentials, st
 }
 
 // storedCluster returns what saveCluster kept. Its errors name the file at fault.
-func (o *Options) storedCluster(read reload.ReadFunc) (credentials, error) {
+func (o *Options) storedCluster(read files.ReadFunc) (credentials, error) {
 	store := o.store()
 	if store == nil {
 		return credentials{}, fs.ErrNotExist

@@ -22,8 +22,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/names"
-	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/internal/rotation"
 )
 
@@ -47,22 +47,22 @@ type Identity struct {
 
 // Load reads the credentials that options, already validated, name. It makes no
 // network call, and nothing about the certificate directory can make it fail.
-func Load(o *Options, needs Needs, files *reload.Poller, log *slog.Logger, metrics prometheus.Registerer) (*Identity, error) {
+func Load(o *Options, needs Needs, poller *files.Poller, log *slog.Logger, metrics prometheus.Registerer) (*Identity, error) {
 	i := &Identity{options: o, log: log}
-	files.Each((&upkeep{Identity: i}).poll)
+	poller.Each((&upkeep{Identity: i}).poll)
 	if o.usesAPI(needs) {
-		if _, err := reload.Watch(files, "API server credentials", i.reloadAccess); err != nil {
+		if _, err := files.Watch(poller, "API server credentials", i.reloadAccess); err != nil {
 			return nil, err
 		}
 	}
 	i.addRotators(needs, metrics)
 	for _, rotator := range i.rotators {
-		rotator.Follow(files)
+		rotator.Follow(poller)
 	}
 	if i.client == nil {
 		i.clientSources = sources{fromFiles(i.fileCertificate)}
 	}
-	if err := i.addServing(needs, files); err != nil {
+	if err := i.addServing(needs, poller); err != nil {
 		return nil, err
 	}
 	metrics.MustRegister(newCollector(i))
@@ -104,7 +104,7 @@ func (i *Identity) servingRequest(needs Needs) rotation.Request {
 	return request
 }
 
-func (i *Identity) reloadAccess(read reload.ReadFunc) (*access, error) {
+func (i *Identity) reloadAccess(read files.ReadFunc) (*access, error) {
 	loaded, err := i.options.loadAccess(read)
 	if err != nil {
 		return nil, err
@@ -134,10 +134,10 @@ func (i *Identity) reloadAccess(read reload.ReadFunc) (*access, error) {
 }
 
 // addServing completes the sources with one that always has a certificate.
-func (i *Identity) addServing(needs Needs, files *reload.Poller) error {
+func (i *Identity) addServing(needs Needs, poller *files.Poller) error {
 	o := i.options
 	if o.certFile != "" {
-		pair, err := reload.Watch(files, o.certFile, reload.KeyPair(o.certFile, o.keyFile))
+		pair, err := files.Watch(poller, o.certFile, files.KeyPair(o.certFile, o.keyFile))
 		i.servingSources = sources{fromFiles(pair.Get)}
 		return err
 	}

@@ -22,7 +22,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
@@ -85,7 +85,7 @@ func mirror(t *testing.T) (server *httptest.Server, dir string) {
 type loaded struct {
 	*Identity
 	t       *testing.T
-	files   *reload.Poller
+	files   *files.Poller
 	metrics *prometheus.Registry
 	logged  *testkit.Log
 }
@@ -97,7 +97,7 @@ func load(t *testing.T, options *Options, needs Needs) loaded {
 	}
 	logged := &testkit.Log{}
 	log, metrics := slog.New(slog.NewTextHandler(io.MultiWriter(t.Output(), logged), nil)), prometheus.NewPedanticRegistry()
-	files := reload.NewPoller(time.Hour, log, metrics)
+	files := files.NewPoller(time.Hour, log, metrics)
 	identity, err := Load(options, needs, files, log, metrics)
 	testkit.Check(t, err)
 	return loaded{identity, t, files, metrics, logged}

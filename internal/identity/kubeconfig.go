@@ -15,9 +15,9 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/pki"
-	"github.com/rbacgate/rbacgate/internal/reload"
 )
 
 // credentials is a kubeconfig's current context. It refers to no file: each was
@@ -34,7 +34,7 @@ type user struct {
 	cert *tls.Certificate
 }
 
-func readKubeconfig(path string, read reload.ReadFunc) (credentials, error) {
+func readKubeconfig(path string, read files.ReadFunc) (credentials, error) {
 	data, err := read(path)
 	if err != nil {
 		return credentials{}, err
@@ -42,7 +42,7 @@ func readKubeconfig(path string, read reload.ReadFunc) (credentials, error) {
 	return parseKubeconfig(data, filepath.Dir(path), read)
 }
 
-func parseKubeconfig(data []byte, dir string, read reload.ReadFunc) (credentials, error) {
+func parseKubeconfig(data []byte, dir string, read files.ReadFunc) (credentials, error) {
 	config, err := clientcmd.Load(data)
 	if err != nil {
 		return credentials{}, kube.WithoutSecrets(err)
@@ -70,7 +70,7 @@ func parseKubeconfig(data []byte, dir string, read reload.ReadFunc) (credentials
 }
 
 // readServiceAccount finds what rest.InClusterConfig finds.
-func readServiceAccount(dir string, read reload.ReadFunc) (credentials, error) {
+func readServiceAccount(dir string, read files.ReadFunc) (credentials, error) {
 	host, port := os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")
 	if host == "" || port == "" {
 		return credentials{}, errors.New("this is not a pod")
@@ -86,7 +86,7 @@ func readServiceAccount(dir string, read reload.ReadFunc) (credentials, error) {
 }
 
 // embed replaces every reference to a file by the file's content.
-func embed(cluster *clientcmdapi.Cluster, auth *clientcmdapi.AuthInfo, read reload.ReadFunc) (credentials, error) {
+func embed(cluster *clientcmdapi.Cluster, auth *clientcmdapi.AuthInfo, read files.ReadFunc) (credentials, error) {
 	var token []byte
 	for _, file := range []struct {
 		path *string

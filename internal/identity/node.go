@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/kube"
-	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/internal/rotation"
 )
 
@@ -60,7 +60,7 @@ func (o *Options) ServedIPs(ctx context.Context, ips []netip.Addr, log *slog.Log
 
 // readNode acts with the credential in the files, since the gate has yet to request any other.
 func (o *Options) readNode(ctx context.Context) (*kube.Node, error) {
-	a, err := o.loadAccess(reload.ReadFile)
+	a, err := o.loadAccess(files.Read)
 	if err != nil {
 		return nil, err
 	}

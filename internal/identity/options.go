@@ -13,8 +13,8 @@ import (
 
 	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/names"
-	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/internal/rotation"
 )
 
@@ -141,7 +141,7 @@ func (o *Options) validateFiles(needs Needs, problems *cli.Problems) {
 	case o.certFile == "":
 		problems.Add("--tls-private-key-file", o.keyFile, "has no certificate", "add --tls-cert-file")
 	case !needs.Elsewhere:
-		pair, err := reload.KeyPair(o.certFile, o.keyFile)(reload.ReadFile)
+		pair, err := files.KeyPair(o.certFile, o.keyFile)(files.Read)
 		if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Path != o.certFile {
 			problems.Add("--tls-private-key-file", o.keyFile, err.Error(), "give a readable PEM key")
 		} else if err != nil {
@@ -240,7 +240,7 @@ func validateSigner(flag, signer, builtIn string, problems *cli.Problems) {
 }
 
 func (o *Options) validateAccess(needs Needs, problems *cli.Problems) {
-	found, err := o.loadAccess(reload.ReadFile)
+	found, err := o.loadAccess(files.Read)
 	if failed, ok := errors.AsType[*fileError](err); ok {
 		problems.Add(failed.flag, failed.path, failed.err.Error(), failed.fix)
 		return

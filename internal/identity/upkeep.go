@@ -6,7 +6,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/rbacgate/rbacgate/internal/certstore"
-	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/files"
 )
 
 // remindEvery is how often a fault that needs a person is logged again.
@@ -56,7 +56,7 @@ func (u *upkeep) mend(store *certstore.Store, a *access) error {
 	if !a.remember {
 		return nil
 	}
-	if _, err := u.options.storedCluster(reload.ReadFile); err == nil {
+	if _, err := u.options.storedCluster(files.Read); err == nil {
 		return nil
 	}
 	if err := saveCluster(store, a); err != nil {

@@ -25,8 +25,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/kube"
-	"github.com/rbacgate/rbacgate/internal/reload"
 )
 
 // Config is what a Rotator needs.
@@ -94,12 +94,12 @@ func (r *Rotator) Current() *Certificate {
 
 // Follow loads the stored certificate, and any that another process stores
 // later. Nothing in the directory can make it fail: a bad file is logged.
-func (r *Rotator) Follow(files *reload.Poller) {
+func (r *Rotator) Follow(poller *files.Poller) {
 	if r.config.Store == nil {
 		return
 	}
 	first := true
-	_, _ = reload.Watch(files, r.config.Store.Path(r.config.Request.Usage), func(read reload.ReadFunc) (struct{}, error) {
+	_, _ = files.Watch(poller, r.config.Store.Path(r.config.Request.Usage), func(read files.ReadFunc) (struct{}, error) {
 		err := r.loadStored(read)
 		if first && err != nil {
 			r.log.Warn("ignoring the stored certificate", "error", err)
@@ -109,7 +109,7 @@ func (r *Rotator) Follow(files *reload.Poller) {
 		return struct{}{}, err
 	})
 	// A file that is written and removed between two polls looks unchanged to Watch.
-	files.Each(r.noticeRemoval)
+	poller.Each(r.noticeRemoval)
 }
 
 // noticeRemoval replaces the key rather than write it back, since a removal may be
@@ -123,7 +123,7 @@ func (r *Rotator) noticeRemoval() {
 	}
 }
 
-func (r *Rotator) loadStored(read reload.ReadFunc) error {
+func (r *Rotator) loadStored(read files.ReadFunc) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	current := r.Current()

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/names"
-	"github.com/rbacgate/rbacgate/internal/reload"
 )
 
 func expired(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Second) }
@@ -223,7 +223,7 @@ func TestPendingKeyOfTheStoredPairIsNotUsedAgain(t *testing.T) {
 	simulate(t, certstore.Client, func(t *testing.T, w *world) {
 		old := w.store(expired)
 		store := certstore.Open(w.dir, nil)
-		pair := must(store.Load(certstore.Client, reload.ReadFile))
+		pair := must(store.Load(certstore.Client, files.Read))
 		if err := store.SavePendingKey(certstore.Client, pair.PrivateKey.(crypto.Signer)); err != nil {
 			t.Fatal(err)
 		}

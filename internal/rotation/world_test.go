@@ -28,8 +28,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/kube"
-	"github.com/rbacgate/rbacgate/internal/reload"
 )
 
 const day = 24 * time.Hour
@@ -44,7 +44,7 @@ type world struct {
 	trusted atomic.Pointer[x509.CertPool]
 
 	rotator *Rotator
-	files   *reload.Poller
+	files   *files.Poller
 	stop    func()
 
 	mu     sync.Mutex
@@ -142,7 +142,7 @@ func (w *world) start() {
 	w.stop()
 	log := slog.New(slog.NewTextHandler(w, nil))
 	api := must(kube.New(&rest.Config{Host: "http://fake.invalid", WrapTransport: func(http.RoundTripper) http.RoundTripper { return w }}))
-	w.files = reload.NewPoller(time.Hour, log, prometheus.NewRegistry())
+	w.files = files.NewPoller(time.Hour, log, prometheus.NewRegistry())
 	w.rotator = New(Config{
 		Request: w.request, Store: certstore.Open(w.dir, nil), CA: w.trusted.Load, Log: log,
 		Connect: func() (*kube.Client, *Certificate, error) { return api, nil, nil },

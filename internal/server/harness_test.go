@@ -24,7 +24,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/rbacgate/rbacgate/authn"
-	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/route"
 	"github.com/rbacgate/rbacgate/internal/server"
@@ -42,7 +42,7 @@ type gate struct {
 	serving       *testkit.Cert
 	log, audit    testkit.Log
 	metrics       *prometheus.Registry
-	files         *reload.Poller
+	files         *files.Poller
 	stop          func() error
 	// reload serves what the gate's flags give with more after them.
 	reload func(more ...string) error
@@ -87,7 +87,7 @@ func (s setup) serve(t testing.TB) *gate {
 	}, s.flags...)
 	g.listening = flags[:3:3]
 	log := slog.New(slog.NewTextHandler(&g.log, nil))
-	g.files = reload.NewPoller(time.Hour, log, g.metrics)
+	g.files = files.NewPoller(time.Hour, log, g.metrics)
 	options := server.Options{
 		Table: testkit.MustCompile(t, flags...).Table, Identity: g, Files: g.files, Log: log, Metrics: g.metrics,
 		Authenticator: authn.New(g.clientCAs.Load, authenticator.TokenFunc(authenticate)),

@@ -19,7 +19,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/rbacgate/rbacgate/authz"
-	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/route"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
@@ -62,7 +62,7 @@ func (servingOnly) UpstreamCredential() (*tls.Certificate, string, error) {
 
 // serverOf makes listener the only one of p.
 func serverOf(t testing.TB, p *process, listener *route.Listener) *server {
-	p.Files = reload.NewPoller(time.Hour, p.Log, p.Metrics)
+	p.Files = files.NewPoller(time.Hour, p.Log, p.Metrics)
 	testkit.Check(t, p.use(&route.Table{Listeners: []*route.Listener{listener}}))
 	return newServer(p, listener)
 }

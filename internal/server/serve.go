@@ -25,8 +25,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/guard"
-	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/internal/route"
 	"github.com/rbacgate/rbacgate/internal/server/audit"
 	"github.com/rbacgate/rbacgate/internal/server/conns"
@@ -42,7 +42,7 @@ type Options struct {
 	// Authorizer decides what the routes' local rules do not grant.
 	Authorizer guard.Access
 	// Files keeps the upstreams' CAs and client certificates current.
-	Files *reload.Poller
+	Files *files.Poller
 	Log   *slog.Logger
 	// Metrics gets the proxy's metrics, and is what the gate's own /metrics serves.
 	Metrics *prometheus.Registry

@@ -9,8 +9,8 @@ import (
 	"net/http"
 	"sync"
 
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/guard"
-	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
@@ -20,8 +20,8 @@ type upstream struct {
 	identity Identity
 	log      *slog.Logger
 
-	cas         *reload.Value[*x509.CertPool]
-	certificate *reload.Value[*tls.Certificate]
+	cas         *files.Value[*x509.CertPool]
+	certificate *files.Value[*tls.Certificate]
 	tokenNotice sync.Once
 
 	transports transports
@@ -45,25 +45,25 @@ const (
 
 // newUpstream goes on with what old, which may be nil, has of the same files. So
 // one that is broken holds up no reload of the config file.
-func newUpstream(spec *route.Upstream, old *upstream, identity Identity, files *reload.Poller, log *slog.Logger) (*upstream, error) {
+func newUpstream(spec *route.Upstream, old *upstream, identity Identity, poller *files.Poller, log *slog.Logger) (*upstream, error) {
 	u := &upstream{Upstream: spec, identity: identity, log: log}
 	var err error
 	if old != nil && old.CAFile == spec.CAFile {
 		u.cas = old.cas
 	} else if spec.CAFile != "" {
-		if u.cas, err = reload.Load(files, spec.CAFile, reload.CertPool(spec.CAFile, log)); err != nil {
+		if u.cas, err = files.Load(poller, spec.CAFile, files.CertPool(spec.CAFile, log)); err != nil {
 			return nil, fmt.Errorf("upstream CA %s: %w", spec.CAFile, err)
 		}
 	}
 	if old != nil && old.CertFile == spec.CertFile && old.KeyFile == spec.KeyFile {
 		u.certificate = old.certificate
 	} else if spec.CertFile != "" {
-		load := reload.KeyPair(spec.CertFile, spec.KeyFile)
+		load := files.KeyPair(spec.CertFile, spec.KeyFile)
 		if spec.APIServerHealth {
 			// That gate must start whatever is missing, and say 503 meanwhile.
-			load = reload.OptionalAtFirst(load)
+			load = files.OptionalAtFirst(load)
 		}
-		if u.certificate, err = reload.Load(files, spec.CertFile, load); err != nil {
+		if u.certificate, err = files.Load(poller, spec.CertFile, load); err != nil {
 			return nil, fmt.Errorf("upstream client certificate %s: %w", spec.CertFile, err)
 		}
 	}

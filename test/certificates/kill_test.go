@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/rbacgate/rbacgate/internal/certstore"
-	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
@@ -155,7 +155,7 @@ func testKillAtAnyMoment(t *testing.T, s *site) {
 		kills++
 		stored := 0
 		for _, usage := range usages {
-			if _, err := n.store().Load(usage, reload.ReadFile); err == nil {
+			if _, err := n.store().Load(usage, files.Read); err == nil {
 				stored++
 			} else if !errors.Is(err, fs.ErrNotExist) {
 				t.Fatalf("killed after %s: %v", life, err)

@@ -20,9 +20,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
-	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
@@ -119,7 +119,7 @@ func (n *node) install(client, serving age) *node {
 // stored fails unless the directory has a certificate with its own key.
 func (n *node) stored(usage certstore.Usage) *x509.Certificate {
 	n.t.Helper()
-	pair, err := n.store().Load(usage, reload.ReadFile)
+	pair, err := n.store().Load(usage, files.Read)
 	check(n.t, err)
 	return pair.Leaf
 }

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/kube"
-	"github.com/rbacgate/rbacgate/internal/reload"
 )
 
 // tokenSeconds is the shortest life that the API server gives a token.
@@ -45,7 +45,7 @@ func clientCertificate(config *tls.Config) (credential, error) {
 }
 
 func readToken(path string, problems *cli.Problems) credential {
-	data, err := reload.ReadFile(path)
+	data, err := files.Read(path)
 	token := strings.TrimSpace(string(data))
 	if err != nil {
 		problems.Add("--token-file", path, err.Error(), "name a readable file")

@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/kube"
-	"github.com/rbacgate/rbacgate/internal/reload"
 	"github.com/rbacgate/rbacgate/internal/shell"
 )
 
@@ -75,7 +75,7 @@ func (o *Options) Checker(ctx context.Context, problems *cli.Problems) (*Checker
 	o.checkSettings(problems)
 	o.useKubeconfig(c, problems)
 	if o.CAFile != "" {
-		roots, err := reload.ReadBundle(o.CAFile, reload.ReadFile)
+		roots, err := files.ReadBundle(o.CAFile, files.Read)
 		if err != nil {
 			problems.Add("--ca-file", o.CAFile, err.Error(), "name a PEM file, or leave this out to have the signer's CA found in the cluster")
 		} else if roots.Warning != nil {

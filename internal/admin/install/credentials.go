@@ -15,8 +15,8 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	certutil "k8s.io/client-go/util/cert"
 
-	"github.com/rbacgate/rbacgate/internal/atomicfile"
 	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/kube"
 )
 
@@ -172,7 +172,7 @@ func writeKubeconfig(cluster *rest.Config, user *clientcmdapi.AuthInfo) ([]byte,
 // read its configuration, and write only its certificate directory.
 func (r *run) saveCredentials(c change, creds credentials) error {
 	for name, data := range creds.files {
-		if err := r.disk.write(configDir(c.component)+"/"+name, data, atomicfile.Access{Mode: 0o640, UID: -1, GID: r.gate.GID}); err != nil {
+		if err := r.disk.write(configDir(c.component)+"/"+name, data, files.Access{Mode: 0o640, UID: -1, GID: r.gate.GID}); err != nil {
 			return err
 		}
 	}

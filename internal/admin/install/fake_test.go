@@ -26,9 +26,9 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	certutil "k8s.io/client-go/util/cert"
 
-	"github.com/rbacgate/rbacgate/internal/atomicfile"
 	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/files"
 )
 
 const (
@@ -89,7 +89,7 @@ func stockManifest(t *testing.T, c component) string {
 }
 
 func (n *fakeNode) put(path, content string) {
-	must(0, replaceFile(n.disk.path(path), []byte(content), atomicfile.Private()))(n.t)
+	must(0, replaceFile(n.disk.path(path), []byte(content), files.Private()))(n.t)
 }
 
 func (n *fakeNode) get(path string) string { return string(must(n.disk.read(path))(n.t)) }

@@ -10,8 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/rbacgate/rbacgate/internal/atomicfile"
-	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/files"
 )
 
 // Where install reads and writes. Later releases must be able to upgrade and
@@ -64,7 +63,7 @@ type disk struct {
 
 func (d disk) path(path string) string { return filepath.Join(d.root, path) }
 
-func (d disk) read(path string) ([]byte, error) { return reload.ReadFile(d.path(path)) }
+func (d disk) read(path string) ([]byte, error) { return files.Read(d.path(path)) }
 
 // readOptional returns nil for a file that is not there.
 func (d disk) readOptional(path string) ([]byte, error) {
@@ -81,7 +80,7 @@ func (d disk) exists(path string) bool {
 }
 
 // write replaces a file in one step, unless it already has that content.
-func (d disk) write(path string, data []byte, a atomicfile.Access) error {
+func (d disk) write(path string, data []byte, a files.Access) error {
 	d.beforeChange()
 	return replaceFile(d.path(path), data, a)
 }
@@ -98,23 +97,23 @@ func (d disk) writeManifest(c component, data []byte) error {
 	}
 	d.beforeChange()
 	uid, gid := ownerOf(info)
-	return replaceFile(path, data, atomicfile.Access{Mode: info.Mode().Perm(), UID: uid, GID: gid})
+	return replaceFile(path, data, files.Access{Mode: info.Mode().Perm(), UID: uid, GID: gid})
 }
 
-func replaceFile(path string, data []byte, a atomicfile.Access) error {
+func replaceFile(path string, data []byte, a files.Access) error {
 	removeLeftovers(path)
-	if old, err := reload.ReadFile(path); err == nil && bytes.Equal(old, data) {
+	if old, err := files.Read(path); err == nil && bytes.Equal(old, data) {
 		return errors.Join(os.Chown(path, a.UID, a.GID), os.Chmod(path, a.Mode))
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
 		return err
 	}
-	return atomicfile.Write(path, data, a)
+	return files.Write(path, data, a)
 }
 
 // removeLeftovers clears what a killed run left of a write, under either name that format 1 allows.
 func removeLeftovers(path string) {
-	atomicfile.RemoveLeftovers(path)
+	files.RemoveLeftovers(path)
 	_ = os.Remove(filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".rbacgate-tmp"))
 }
 
@@ -197,5 +196,5 @@ func (d disk) writeState(s state) error {
 	if err != nil {
 		return err
 	}
-	return d.write(statePath, append(data, '\n'), atomicfile.Private())
+	return d.write(statePath, append(data, '\n'), files.Private())
 }

@@ -10,7 +10,7 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/rbacgate/rbacgate/internal/atomicfile"
+	"github.com/rbacgate/rbacgate/internal/files"
 )
 
 // Install adds the sidecars, or brings them up to date. The options must have
@@ -110,14 +110,14 @@ func (r *run) saveWayBack(s step) error {
 	if err != nil {
 		return err
 	}
-	if err := r.disk.write(backupPath(s.component), plain, atomicfile.Private()); err != nil {
+	if err := r.disk.write(backupPath(s.component), plain, files.Private()); err != nil {
 		return err
 	}
 	// A killed run's file names the last manifest known to work, so it stays.
 	if sameMeaning(s.before, s.after) || r.disk.exists(rollbackPath(s.component)) {
 		return nil
 	}
-	return r.disk.write(rollbackPath(s.component), s.before, atomicfile.Private())
+	return r.disk.write(rollbackPath(s.component), s.before, files.Private())
 }
 
 // bringUp puts the new manifest on trial, and takes it back if it fails.

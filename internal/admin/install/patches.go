@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/rbacgate/rbacgate/internal/atomicfile"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/shell"
 )
 
-func patchAccess() atomicfile.Access { return atomicfile.Access{Mode: 0o644, UID: -1, GID: -1} }
+func patchAccess() files.Access { return files.Access{Mode: 0o644, UID: -1, GID: -1} }
 
 // patchesArgument is the directory as kubeadm must be given it. kubeadm refuses
 // a symbolic link as "not a directory", unless its name ends in a slash.

@@ -12,7 +12,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/admin/pod"
 	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/config"
-	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
@@ -27,7 +27,7 @@ type Gate struct {
 
 // Compile checks arguments as the binary does at start, but reads only the config
 // file, and that with readConfig. Its Gate has a Table only if the arguments serve.
-type Compile func(args []string, readConfig reload.ReadFunc, problems *cli.Problems) Gate
+type Compile func(args []string, readConfig files.ReadFunc, problems *cli.Problems) Gate
 
 // Verdict is what is known about one container.
 type Verdict struct {

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/rbacgate/rbacgate/internal/certstore"
-	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/node"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
@@ -195,7 +195,7 @@ func (c *cluster) store(component string) *certstore.Store {
 
 func (c *cluster) stored(component string, usage certstore.Usage) *tls.Certificate {
 	c.t.Helper()
-	pair, err := c.store(component).Load(usage, reload.ReadFile)
+	pair, err := c.store(component).Load(usage, files.Read)
 	if err != nil {
 		c.t.Fatal(err)
 	}

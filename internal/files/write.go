@@ -1,6 +1,4 @@
-// Package atomicfile replaces files so that a reader, or a restart after a
-// crash, finds either the old content or the new.
-package atomicfile
+package files
 
 import (
 	"crypto/rand"
@@ -24,7 +22,8 @@ type Access struct {
 // Private is for the process's own user alone.
 func Private() Access { return Access{0o600, -1, -1} }
 
-// Write replaces the file at path, whose directory must exist.
+// Write replaces the file at path, whose directory must exist. A reader, or a restart
+// after a crash, finds either the old content or the new.
 //
 // Root may be writing into a directory that another user controls, so no name in
 // it is followed: a temporary file is created exclusively, changed through its

@@ -1,4 +1,4 @@
-package reload_test
+package files_test
 
 import (
 	"crypto/tls"
@@ -12,20 +12,20 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/rbacgate/rbacgate/internal/reload"
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
-func newPoller() (*reload.Poller, *testkit.Log, *prometheus.Registry) {
+func newPoller() (*files.Poller, *testkit.Log, *prometheus.Registry) {
 	log, metrics := &testkit.Log{}, prometheus.NewRegistry()
-	return reload.NewPoller(10*time.Second, slog.New(slog.NewTextHandler(log, nil)), metrics), log, metrics
+	return files.NewPoller(10*time.Second, slog.New(slog.NewTextHandler(log, nil)), metrics), log, metrics
 }
 
 func TestBadVersionKeepsTheLastGoodOneAndSaysSoOnce(t *testing.T) {
 	a, b := testkit.SelfSigned(t, "a"), testkit.SelfSigned(t, "b")
 	certFile, keyFile := testkit.File(t, a.CertPEM), testkit.File(t, a.KeyPEM)
 	poller, log, metrics := newPoller()
-	value, err := reload.Watch(poller, certFile, reload.KeyPair(certFile, keyFile))
+	value, err := files.Watch(poller, certFile, files.KeyPair(certFile, keyFile))
 	testkit.Check(t, err)
 
 	loads := 0.0
@@ -70,7 +70,7 @@ func TestRunFollowsASwappedLink(t *testing.T) {
 		}
 		point("old")
 		poller, _, _ := newPoller()
-		value, err := reload.Watch(poller, link, func(read reload.ReadFunc) ([]byte, error) { return read(link) })
+		value, err := files.Watch(poller, link, func(read files.ReadFunc) ([]byte, error) { return read(link) })
 		testkit.Check(t, err)
 		go poller.Run(t.Context())
 		point("new")
@@ -86,10 +86,10 @@ func TestRunFollowsASwappedLink(t *testing.T) {
 func TestFirstLoadMustSucceedUnlessOptional(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "pair")
 	poller, _, _ := newPoller()
-	if _, err := reload.Watch(poller, file, reload.KeyPair(file, file)); !os.IsNotExist(err) {
+	if _, err := files.Watch(poller, file, files.KeyPair(file, file)); !os.IsNotExist(err) {
 		t.Errorf("got %v", err)
 	}
-	value, err := reload.Watch(poller, file, reload.OptionalAtFirst(reload.KeyPair(file, file)))
+	value, err := files.Watch(poller, file, files.OptionalAtFirst(files.KeyPair(file, file)))
 	if testkit.Check(t, err); value.Get() != (*tls.Certificate)(nil) {
 		t.Error("got a certificate from nothing")
 	}
@@ -111,7 +111,7 @@ func TestCertPool(t *testing.T) {
 		cert.KeyPEM: false,
 		cert.CertPEM + strings.Repeat("\n", 4<<20): false,
 	} {
-		pool, err := reload.CertPool(testkit.File(t, content), slog.Default())(reload.ReadFile)
+		pool, err := files.CertPool(testkit.File(t, content), slog.Default())(files.Read)
 		if (err == nil) != good || good && !pool.Equal(cert.Pool()) {
 			t.Errorf("%.30q, %d bytes: got %v", content, len(content), err)
 		}
@@ -122,7 +122,7 @@ func TestNewBundleWithAFaultIsUsedAndNamed(t *testing.T) {
 	a, b := testkit.SelfSigned(t, "a"), testkit.SelfSigned(t, "b")
 	file := testkit.File(t, a.CertPEM)
 	poller, log, _ := newPoller()
-	value, err := reload.Watch(poller, file, reload.CertPool(file, slog.New(slog.NewTextHandler(log, nil))))
+	value, err := files.Watch(poller, file, files.CertPool(file, slog.New(slog.NewTextHandler(log, nil))))
 	testkit.Check(t, err)
 	testkit.Write(t, file, b.CertPEM+a.CertPEM[:100])
 	if poller.Poll(); !value.Get().Equal(b.Pool()) {

@@ -1,4 +1,4 @@
-package atomicfile
+package files_test
 
 import (
 	"os"
@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
@@ -16,8 +17,8 @@ func TestOnlyThatFilesLeftoversAreRemoved(t *testing.T) {
 	for _, name := range []string{".a.yaml.tmp-KILLED", ".a.yaml.swp", ".b.yaml.tmp-KILLED"} {
 		testkit.Write(t, filepath.Join(dir, name), "")
 	}
-	testkit.Check(t, Write(path, []byte("new"), Access{0o664, -1, -1}))
-	RemoveLeftovers(path)
+	testkit.Check(t, files.Write(path, []byte("new"), files.Access{Mode: 0o664, UID: -1, GID: -1}))
+	files.RemoveLeftovers(path)
 
 	entries, err := os.ReadDir(dir)
 	testkit.Check(t, err)

@@ -1,4 +1,4 @@
-package reload
+package files
 
 import (
 	"crypto/sha256"

@@ -1,10 +1,4 @@
-// Package reload keeps values current with the files they come from. It is the
-// one mechanism for every credential: certificates, CAs, kubeconfigs and tokens,
-// and also for the config file.
-//
-// Files are polled by path. Notifications would miss a Secret volume's symlink
-// swap and a replaced directory, and a poll costs a few small reads.
-package reload
+package files
 
 import (
 	"context"
@@ -144,7 +138,7 @@ type fileVersion struct {
 }
 
 func readVersion(path string) ([]byte, fileVersion, error) {
-	data, err := ReadFile(path)
+	data, err := Read(path)
 	return data, fileVersion{path: path, sum: sha256.Sum256(data), failure: fmt.Sprint(err)}, err
 }
 

@@ -1,4 +1,4 @@
-package reload_test
+package files_test
 
 import (
 	"errors"

@@ -1,4 +1,4 @@
-package reload
+package files
 
 import (
 	"bytes"
@@ -15,9 +15,9 @@ import (
 // maxFileSize is several times the largest CA bundle in common use.
 const maxFileSize = 4 << 20
 
-// ReadFile reads a file of at most 4 MiB, without the UTF-8 byte order mark
+// Read reads a file of at most 4 MiB, without the UTF-8 byte order mark
 // that some editors add.
-func ReadFile(path string) ([]byte, error) {
+func Read(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
