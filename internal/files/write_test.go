@@ -10,7 +10,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
-// The tests of certstore cover links, owners and writers that race.
+// The tests of certdir cover links, owners and writers that race.
 func TestOnlyThatFilesLeftoversAreRemoved(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "a.yaml")

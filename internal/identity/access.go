@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/pki"
 )
@@ -104,7 +104,7 @@ func (o *Options) rememberedCluster(read files.ReadFunc) (found credentials, sto
 		return credentials{}, false, &fileError{"--cert-dir", o.certDir, "restore that file, or " + fix, errStored}
 	}
 	if store := o.store(); store != nil {
-		if _, err := store.Load(certstore.Client, read); err == nil {
+		if _, err := store.Load(certdir.Client, read); err == nil {
 			return credentials{}, false, &fileError{"--cert-dir", o.certDir, fix,
 				fmt.Errorf("%s is missing, and nothing else says where the API server is", store.ClusterPath())}
 		}

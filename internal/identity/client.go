@@ -9,7 +9,7 @@ import (
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/rotation"
 )
@@ -103,7 +103,7 @@ func (i *Identity) connect() (*kube.Client, *rotation.Certificate, error) {
 		return nil, nil, noCertificate(cert.Lapsed())
 	}
 	if old := i.connection; old.access != a || old.cert != cert {
-		pair, err := certstore.Encode(cert.Pair)
+		pair, err := certdir.Encode(cert.Pair)
 		if err != nil {
 			return nil, nil, err
 		}

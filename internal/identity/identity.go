@@ -21,8 +21,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/internal/rotation"
 )
@@ -82,7 +82,7 @@ func (i *Identity) addRotators(needs Needs, metrics prometheus.Registerer) {
 		config.OnChange = serving.Reconsider // it may be waiting for the client certificate
 	}
 	if o.rotateClient {
-		config.Request = rotation.Request{Usage: certstore.Client, Node: o.node, Signer: o.clientSigner, Lifetime: o.lifetime}
+		config.Request = rotation.Request{Usage: certdir.Client, Node: o.node, Signer: o.clientSigner, Lifetime: o.lifetime}
 		config.Connect = i.connectForClient
 		i.client = rotation.New(config)
 		i.clientSources, i.rotators = sources{fromCSR{i.client}}, append(i.rotators, i.client)
@@ -93,7 +93,7 @@ func (i *Identity) addRotators(needs Needs, metrics prometheus.Registerer) {
 // gate's account, since that is the only one for which the signer would sign.
 func (i *Identity) servingRequest(needs Needs) rotation.Request {
 	o := i.options
-	request := rotation.Request{Usage: certstore.Serving, Signer: o.servingSigner, Lifetime: o.lifetime}
+	request := rotation.Request{Usage: certdir.Serving, Signer: o.servingSigner, Lifetime: o.lifetime}
 	if o.service == "" {
 		request.Node = o.node
 		request.SANs, _ = o.servingSANs(needs)

@@ -14,8 +14,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/pki"
 )
@@ -130,7 +130,7 @@ func newUser(auth *clientcmdapi.AuthInfo) (*user, error) {
 			return nil, fmt.Errorf("client certificate: %w", err)
 		}
 		// client-go parses it again, and must find the same chain.
-		auth.ClientCertificateData, err = certstore.Encode(cert)
+		auth.ClientCertificateData, err = certdir.Encode(cert)
 		auth.ClientKeyData = auth.ClientCertificateData
 		return &user{auth: auth, cert: cert}, err
 	}

@@ -11,9 +11,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/internal/rotation"
 )
@@ -93,11 +93,11 @@ func (o *Options) usesAPI(needs Needs) bool {
 	return needs.API || o.rotates() || o.internalOnly || o.kubeconfig != ""
 }
 
-func (o *Options) store() *certstore.Store {
+func (o *Options) store() *certdir.Store {
 	if o.certDir == "" {
 		return nil
 	}
-	return certstore.Open(o.certDir, nil)
+	return certdir.Open(o.certDir, nil)
 }
 
 // bootstrapFix is the cure for a gate that has no client certificate, and no credential to ask with.

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	fixtureDir = "../certstore/testdata/format1"
+	fixtureDir = "certdir/testdata/format1"
 	// Each holds a certificate and its key.
 	pairA = fixtureDir + "/client.pem"
 	pairB = fixtureDir + "/serving.pem"

@@ -5,8 +5,8 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 )
 
 // remindEvery is how often a fault that needs a person is logged again.
@@ -45,7 +45,7 @@ func remind(last *time.Time) bool {
 }
 
 // mend writes again the files that the rotators do not look after.
-func (u *upkeep) mend(store *certstore.Store, a *access) error {
+func (u *upkeep) mend(store *certdir.Store, a *access) error {
 	mended, err := store.MendMarker()
 	if err != nil {
 		return err
@@ -66,7 +66,7 @@ func (u *upkeep) mend(store *certstore.Store, a *access) error {
 	return nil
 }
 
-func saveCluster(store *certstore.Store, a *access) error {
+func saveCluster(store *certdir.Store, a *access) error {
 	data, err := clientcmd.Write(credentials{cluster: a.cluster}.kubeconfig())
 	if err != nil {
 		return err

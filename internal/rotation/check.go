@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/names"
 )
 
@@ -28,7 +28,7 @@ func (r Request) foreign(leaf *x509.Certificate) error {
 		return fmt.Errorf("it is from the signer %s, not from %s", names.OwnSigner, r.Signer)
 	}
 	// Nothing reads a server's subject, and other signers rewrite it.
-	if r.Usage == certstore.Serving && !r.builtInSigner() {
+	if r.Usage == certdir.Serving && !r.builtInSigner() {
 		return nil
 	}
 	if want := r.subject(); leaf.Subject.CommonName != want.CommonName || !slices.Equal(leaf.Subject.Organization, want.Organization) {
@@ -47,14 +47,14 @@ func (r Request) mismatch(pair *tls.Certificate, ca *x509.CertPool, justIssued b
 	if !justIssued && time.Now().Before(leaf.NotBefore) {
 		return fmt.Errorf("it is not valid before %s", leaf.NotBefore.Format(time.RFC3339))
 	}
-	if r.Usage == certstore.Serving {
+	if r.Usage == certdir.Serving {
 		have, want := SANs{leaf.IPAddresses, leaf.DNSNames}.List(), r.SANs.List()
 		lacking := slices.ContainsFunc(want, func(san string) bool { return !slices.Contains(have, san) })
 		if lacking || !justIssued && len(have) != len(want) {
 			return fmt.Errorf("it is for %v, not %v", have, want)
 		}
 	}
-	if ca == nil || !r.builtInSigner() || justIssued && r.Usage == certstore.Client {
+	if ca == nil || !r.builtInSigner() || justIssued && r.Usage == certdir.Client {
 		return nil
 	}
 	if err := verifyChain(pair, ca); err != nil {

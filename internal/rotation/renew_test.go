@@ -14,14 +14,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/kube"
 )
 
 func TestRenewsAt70To90PercentWithANewKey(t *testing.T) {
 	for _, backdated := range []time.Duration{0, 5 * time.Minute, time.Hour} {
 		t.Run(backdated.String(), func(t *testing.T) {
-			simulate(t, certstore.Serving, func(t *testing.T, w *world) {
+			simulate(t, certdir.Serving, func(t *testing.T, w *world) {
 				var times []time.Time
 				keys := map[any]bool{}
 				w.request.Lifetime = 10 * time.Minute
@@ -51,7 +51,7 @@ func TestRenewsAt70To90PercentWithANewKey(t *testing.T) {
 }
 
 func TestNoCallUntilRenewalEvenAfterRestarts(t *testing.T) {
-	simulate(t, certstore.Client, func(_ *testing.T, w *world) {
+	simulate(t, certdir.Client, func(_ *testing.T, w *world) {
 		w.start()
 		first := w.expectGood()
 		for range 20 {
@@ -66,7 +66,7 @@ func TestNoCallUntilRenewalEvenAfterRestarts(t *testing.T) {
 }
 
 func TestApprovalAfterHoursAndARestart(t *testing.T) {
-	simulate(t, certstore.Serving, func(_ *testing.T, w *world) {
+	simulate(t, certdir.Serving, func(_ *testing.T, w *world) {
 		w.decide = leavePending
 		w.start()
 		w.pass(10 * time.Hour)
@@ -84,7 +84,7 @@ func TestApprovalAfterHoursAndARestart(t *testing.T) {
 func TestRejectionsAreBackedOffToHalfAnHour(t *testing.T) {
 	for _, kind := range []string{"Denied", "Failed"} {
 		t.Run(kind, func(t *testing.T) {
-			simulate(t, certstore.Client, func(_ *testing.T, w *world) {
+			simulate(t, certdir.Client, func(_ *testing.T, w *world) {
 				w.decide = func(s *kube.CSR) {
 					s.Status.Conditions = kube.CSRConditions{{Type: kind, Reason: "Policy", Message: "not today"}}
 				}
@@ -104,7 +104,7 @@ func TestRejectionsAreBackedOffToHalfAnHour(t *testing.T) {
 }
 
 func TestCrashLoopAfterADenialFilesNothing(t *testing.T) {
-	simulate(t, certstore.Client, func(_ *testing.T, w *world) {
+	simulate(t, certdir.Client, func(_ *testing.T, w *world) {
 		w.decide = func(s *kube.CSR) { s.Status.Conditions = kube.CSRConditions{{Type: "Denied"}} }
 		for range 10 {
 			w.start()
@@ -133,7 +133,7 @@ func TestErrorsAreBackedOffToAMinute(t *testing.T) {
 		"watch has an error": watches(`{"type":"ERROR","object":{"code":410}}`),
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, certstore.Client, func(_ *testing.T, w *world) {
+			simulate(t, certdir.Client, func(_ *testing.T, w *world) {
 				w.decide, w.intercept = leavePending, intercept
 				w.start()
 				w.pass(time.Hour)
@@ -167,7 +167,7 @@ func TestBadIssuedCertificateIsNeverUsed(t *testing.T) {
 		"data does not contain":  func(w *world) { w.decide = func(s *kube.CSR) { s.Status.Certificate = []byte("junk") } },
 	} {
 		t.Run(why, func(t *testing.T) {
-			simulate(t, certstore.Serving, func(t *testing.T, w *world) {
+			simulate(t, certdir.Serving, func(t *testing.T, w *world) {
 				arrange(w)
 				w.start()
 				w.pass(time.Minute)
@@ -183,14 +183,14 @@ func TestBadIssuedCertificateIsNeverUsed(t *testing.T) {
 
 func TestASignersHabitsCauseNoLoop(t *testing.T) {
 	for name, test := range map[string]struct {
-		usage   certstore.Usage
+		usage   certdir.Usage
 		arrange func(*world)
 	}{
-		"separate client CA": {certstore.Client, func(w *world) { w.newSigner() }},
-		"clock ahead of ours": {certstore.Client, func(w *world) {
+		"separate client CA": {certdir.Client, func(w *world) { w.newSigner() }},
+		"clock ahead of ours": {certdir.Client, func(w *world) {
 			w.decide = w.signing(func(c *x509.Certificate) { c.NotBefore = time.Now().Add(time.Hour) })
 		}},
-		"own CA, subject and an added name": {certstore.Serving, func(w *world) {
+		"own CA, subject and an added name": {certdir.Serving, func(w *world) {
 			w.request.Signer = "example.com/vault"
 			w.newSigner()
 			w.decide = w.signing(func(c *x509.Certificate) { c.Subject.Organization, c.DNSNames = nil, []string{"added"} })
@@ -210,7 +210,7 @@ func TestASignersHabitsCauseNoLoop(t *testing.T) {
 }
 
 func TestOnlyPersistentRefusalReplacesACertificate(t *testing.T) {
-	simulate(t, certstore.Client, func(_ *testing.T, w *world) {
+	simulate(t, certdir.Client, func(_ *testing.T, w *world) {
 		refusal := apierrors.NewUnauthorized("")
 		observe := func(pause time.Duration, results ...error) {
 			for _, result := range results {
@@ -236,7 +236,7 @@ func TestOnlyPersistentRefusalReplacesACertificate(t *testing.T) {
 func TestRequestName(t *testing.T) {
 	t.Parallel()
 	key := newKey()
-	base := Request{Usage: certstore.Serving, Node: "cp1", Signer: "example.com/a", Lifetime: day, SANs: SANs{DNSNames: []string{"a", "b"}}}
+	base := Request{Usage: certdir.Serving, Node: "cp1", Signer: "example.com/a", Lifetime: day, SANs: SANs{DNSNames: []string{"a", "b"}}}
 	name := func(edit func(*Request)) string {
 		request := base
 		edit(&request)

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 )
@@ -24,7 +24,7 @@ const maxNodeInName = 150
 
 // Request describes the certificate that a gate needs.
 type Request struct {
-	Usage certstore.Usage
+	Usage certdir.Usage
 	// Node is empty for the certificate of a Service, which has Service and Namespace instead.
 	Node, Service, Namespace string
 	Signer                   string
@@ -67,7 +67,7 @@ func (s SANs) List() []string {
 }
 
 func (r Request) subject() pkix.Name {
-	if r.Usage == certstore.Client {
+	if r.Usage == certdir.Client {
 		return names.ClientSubject(r.Node)
 	}
 	if r.Service != "" {
@@ -78,7 +78,7 @@ func (r Request) subject() pkix.Name {
 
 // purpose returns the extended key usage, and the CSR API's name for it.
 func (r Request) purpose() (x509.ExtKeyUsage, string) {
-	if r.Usage == certstore.Client {
+	if r.Usage == certdir.Client {
 		return x509.ExtKeyUsageClientAuth, "client auth"
 	}
 	return x509.ExtKeyUsageServerAuth, "server auth"

@@ -24,8 +24,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/kube"
 )
 
@@ -33,7 +33,7 @@ import (
 type Config struct {
 	Request Request
 	// Store is nil to keep everything in memory.
-	Store *certstore.Store
+	Store *certdir.Store
 	// CA returns today's cluster CA, or nil. Call Reconsider when it changes.
 	CA func() *x509.CertPool
 	// Connect returns the client to ask with and, if that presents the gate's

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/names"
 )
 
@@ -28,7 +28,7 @@ func TestStaleStoredCertificateIsServedUntilReplaced(t *testing.T) {
 		"it is for [192.0.2.1 x": func(c *x509.Certificate) { c.DNSNames = []string{"x"} },
 	} {
 		t.Run(why, func(t *testing.T) {
-			simulate(t, certstore.Serving, func(_ *testing.T, w *world) {
+			simulate(t, certdir.Serving, func(_ *testing.T, w *world) {
 				stale := w.store(edit)
 				w.decide = leavePending
 				w.start()
@@ -49,7 +49,7 @@ func TestAnotherIdentityIsNeverUsed(t *testing.T) {
 		"usage": func(c *x509.Certificate) { c.ExtKeyUsage[0] = x509.ExtKeyUsageServerAuth },
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, certstore.Client, func(t *testing.T, w *world) {
+			simulate(t, certdir.Client, func(t *testing.T, w *world) {
 				w.store(edit)
 				w.decide = leavePending
 				w.start()
@@ -63,7 +63,7 @@ func TestAnotherIdentityIsNeverUsed(t *testing.T) {
 }
 
 func TestNewCAIsFollowed(t *testing.T) {
-	simulate(t, certstore.Serving, func(t *testing.T, w *world) {
+	simulate(t, certdir.Serving, func(t *testing.T, w *world) {
 		w.start()
 		w.trusted.Store(w.newSigner())
 		w.rotator.Reconsider()
@@ -76,7 +76,7 @@ func TestNewCAIsFollowed(t *testing.T) {
 }
 
 func TestResignedPairEndsTheWait(t *testing.T) {
-	simulate(t, certstore.Serving, func(_ *testing.T, w *world) {
+	simulate(t, certdir.Serving, func(_ *testing.T, w *world) {
 		w.decide = leavePending
 		w.start()
 		w.pass(time.Hour)
@@ -93,7 +93,7 @@ func TestResignedPairEndsTheWait(t *testing.T) {
 }
 
 func TestResignedPairMayArriveBeforeItsCA(t *testing.T) {
-	simulate(t, certstore.Serving, func(_ *testing.T, w *world) {
+	simulate(t, certdir.Serving, func(_ *testing.T, w *world) {
 		old := w.store(nil)
 		w.start()
 		ca := w.newSigner()
@@ -109,7 +109,7 @@ func TestResignedPairMayArriveBeforeItsCA(t *testing.T) {
 }
 
 func TestDamagedFileIsMendedAndARemovedDirectoryIsNot(t *testing.T) {
-	simulate(t, certstore.Client, func(t *testing.T, w *world) {
+	simulate(t, certdir.Client, func(t *testing.T, w *world) {
 		good := w.store(nil)
 		w.start()
 		if err := os.Truncate(filepath.Join(w.dir, "client.pem"), 100); err != nil {
@@ -134,7 +134,7 @@ func TestDamagedFileIsMendedAndARemovedDirectoryIsNot(t *testing.T) {
 }
 
 func TestRemovedFileIsReplacedWhileItsCertificateStaysInUse(t *testing.T) {
-	simulate(t, certstore.Serving, func(t *testing.T, w *world) {
+	simulate(t, certdir.Serving, func(t *testing.T, w *world) {
 		old := w.store(nil)
 		w.decide = leavePending
 		w.start()
@@ -169,10 +169,10 @@ func TestOtherAuthorityIsNeverServed(t *testing.T) {
 		"a CA":                  {names.OwnSigner, func(c *x509.Certificate) { fromOwn(c); c.IsCA, c.BasicConstraintsValid = true, true }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, certstore.Serving, func(t *testing.T, w *world) {
+			simulate(t, certdir.Serving, func(t *testing.T, w *world) {
 				w.store(test.stored)
 				pending := newKey()
-				if err := certstore.Open(w.dir, nil).SavePendingKey(certstore.Serving, pending); err != nil {
+				if err := certdir.Open(w.dir, nil).SavePendingKey(certdir.Serving, pending); err != nil {
 					t.Fatal(err)
 				}
 				w.request.Signer, w.decide = test.signer, leavePending
@@ -190,7 +190,7 @@ func TestOtherAuthorityIsNeverServed(t *testing.T) {
 }
 
 func TestWorsePairDoesNotReplaceAGoodOne(t *testing.T) {
-	simulate(t, certstore.Client, func(_ *testing.T, w *world) {
+	simulate(t, certdir.Client, func(_ *testing.T, w *world) {
 		good := w.store(nil)
 		w.start()
 		w.store(expired)
@@ -201,7 +201,7 @@ func TestWorsePairDoesNotReplaceAGoodOne(t *testing.T) {
 }
 
 func TestDirectoryThatBecomesWritable(t *testing.T) {
-	simulate(t, certstore.Client, func(t *testing.T, w *world) {
+	simulate(t, certdir.Client, func(t *testing.T, w *world) {
 		obstacle := filepath.Join(w.dir, "file")
 		w.dir = filepath.Join(obstacle, "pki")
 		if err := os.WriteFile(obstacle, nil, 0o600); err != nil {
@@ -220,25 +220,25 @@ func TestDirectoryThatBecomesWritable(t *testing.T) {
 }
 
 func TestPendingKeyOfTheStoredPairIsNotUsedAgain(t *testing.T) {
-	simulate(t, certstore.Client, func(t *testing.T, w *world) {
+	simulate(t, certdir.Client, func(t *testing.T, w *world) {
 		old := w.store(expired)
-		store := certstore.Open(w.dir, nil)
-		pair := must(store.Load(certstore.Client, files.Read))
-		if err := store.SavePendingKey(certstore.Client, pair.PrivateKey.(crypto.Signer)); err != nil {
+		store := certdir.Open(w.dir, nil)
+		pair := must(store.Load(certdir.Client, files.Read))
+		if err := store.SavePendingKey(certdir.Client, pair.PrivateKey.(crypto.Signer)); err != nil {
 			t.Fatal(err)
 		}
 		w.start()
 		if bytes.Equal(w.expectGood().RawSubjectPublicKeyInfo, old.RawSubjectPublicKeyInfo) {
 			t.Error("the new certificate has the old key")
 		}
-		if _, err := store.PendingKey(certstore.Client); !errors.Is(err, fs.ErrNotExist) {
+		if _, err := store.PendingKey(certdir.Client); !errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("pending key: %v, want none", err)
 		}
 	})
 }
 
 func TestFileRemovedBeforeAnyPollSawItIsReplaced(t *testing.T) {
-	simulate(t, certstore.Serving, func(t *testing.T, w *world) {
+	simulate(t, certdir.Serving, func(t *testing.T, w *world) {
 		w.start()
 		if err := os.Remove(filepath.Join(w.dir, "serving.pem")); err != nil {
 			t.Fatal(err)

@@ -27,8 +27,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/rest"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/kube"
 )
 
@@ -58,13 +58,13 @@ type world struct {
 	log       bytes.Buffer
 }
 
-func simulate(t *testing.T, usage certstore.Usage, test func(*testing.T, *world)) {
+func simulate(t *testing.T, usage certdir.Usage, test func(*testing.T, *world)) {
 	t.Helper()
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, dir: t.TempDir(), stop: func() {}}
 		w.request = Request{Usage: usage, Node: "cp1.example.com", Signer: "kubernetes.io/kube-apiserver-client", Lifetime: 30 * day}
-		if usage == certstore.Serving {
+		if usage == certdir.Serving {
 			w.request.Signer, w.request.SANs.IPs = "kubernetes.io/kubelet-serving", []net.IP{net.IPv4(192, 0, 2, 1)}
 		}
 		w.trusted.Store(w.newSigner())
@@ -125,7 +125,7 @@ func (w *world) store(edit func(*x509.Certificate)) *x509.Certificate {
 	request := must(w.request.object(key))
 	w.locked(func() { w.signing(edit)(request) })
 	block, _ := pem.Decode(request.Status.Certificate)
-	if err := certstore.Open(w.dir, nil).Save(w.request.Usage, &tls.Certificate{Certificate: [][]byte{block.Bytes}, PrivateKey: key}); err != nil {
+	if err := certdir.Open(w.dir, nil).Save(w.request.Usage, &tls.Certificate{Certificate: [][]byte{block.Bytes}, PrivateKey: key}); err != nil {
 		w.t.Fatal(err)
 	}
 	return must(x509.ParseCertificate(block.Bytes))
@@ -144,7 +144,7 @@ func (w *world) start() {
 	api := must(kube.New(&rest.Config{Host: "http://fake.invalid", WrapTransport: func(http.RoundTripper) http.RoundTripper { return w }}))
 	w.files = files.NewPoller(time.Hour, log, prometheus.NewRegistry())
 	w.rotator = New(Config{
-		Request: w.request, Store: certstore.Open(w.dir, nil), CA: w.trusted.Load, Log: log,
+		Request: w.request, Store: certdir.Open(w.dir, nil), CA: w.trusted.Load, Log: log,
 		Connect: func() (*kube.Client, *Certificate, error) { return api, nil, nil },
 		Results: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "results"}, []string{"usage", "result"}),
 	})

@@ -16,7 +16,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
@@ -34,14 +34,14 @@ func testBootstrap(t *testing.T, s *site) {
 			g := n.register().withBootstrap().start("-v=10")
 			served := n.awaitWorking(g)
 
-			if !served.Equal(n.stored(certstore.Serving)) || len(served.IPAddresses) != 1 || len(served.DNSNames) != 0 {
+			if !served.Equal(n.stored(certdir.Serving)) || len(served.IPAddresses) != 1 || len(served.DNSNames) != 0 {
 				t.Errorf("serving a certificate for %v %v, want the stored one for %s alone", served.IPAddresses, served.DNSNames, ip)
 			}
 			n.expectRequests(1, 1)
-			if user := n.requests(certstore.Serving)[0].Spec.Username; user != names.GateUserPrefix+n.name {
+			if user := n.requests(certdir.Serving)[0].Spec.Username; user != names.GateUserPrefix+n.name {
 				t.Errorf("the serving certificate was requested by %s", user)
 			}
-			for call := range s.T(t).Requests(n.requests(certstore.Client)[0].Spec.Username) {
+			for call := range s.T(t).Requests(n.requests(certdir.Client)[0].Spec.Username) {
 				if !strings.HasSuffix(call, " certificatesigningrequests") {
 					t.Errorf("the bootstrap token was used to %s", call)
 				}
@@ -64,12 +64,12 @@ func testBootstrap(t *testing.T, s *site) {
 			// The directory alone is enough from here on, for renewals too.
 			g.Stop()
 			check(t, os.Remove(n.bootstrap))
-			n.save(certstore.Client, n.issue(s.CA, certstore.Client, due))
+			n.save(certdir.Client, n.issue(s.CA, certdir.Client, due))
 			g = n.start()
 			if !n.scrape(g).Equal(served) {
 				t.Error("another certificate is served after a restart")
 			}
-			awaitIssued(g, certstore.Client)
+			awaitIssued(g, certdir.Client)
 			n.expectRequests(2, 1)
 		})
 	}
@@ -125,7 +125,7 @@ func testDirectoryIsEmptied(t *testing.T, s *site) {
 // With another signer the gate cannot tell that a certificate is bad, until the API server keeps saying so.
 func testRefusedCertificate(t *testing.T, s *site) {
 	n := s.newNode(t).register().withBootstrap().install(young, young)
-	n.save(certstore.Client, n.issue(pki.NewCA("retired"), certstore.Client, young))
+	n.save(certdir.Client, n.issue(pki.NewCA("retired"), certdir.Client, young))
 	started := time.Now()
 	g := n.start("--client-signer-name=example.com/clients")
 	scraper, metrics := n.scraper(), g.URL("default")+"/metrics"
@@ -133,7 +133,7 @@ func testRefusedCertificate(t *testing.T, s *site) {
 		scraper.Expect(metrics, http.StatusServiceUnavailable)
 		time.Sleep(250 * time.Millisecond)
 	}
-	request := n.awaitPending(certstore.Client)
+	request := n.awaitPending(certdir.Client)
 	if waited := time.Since(started); waited < 10*time.Second || !strings.HasPrefix(request.Spec.Username, "system:bootstrap:") {
 		t.Errorf("%s asked after %s, want the bootstrap token after 10s of refusals", request.Spec.Username, waited)
 	}
@@ -152,7 +152,7 @@ func testManualApproval(t *testing.T, s *site) {
 	n.kubeconfig = s.T(t).Kubeconfig(cluster.Credential{Cert: s.CA.Client(account.User)})
 	g := n.start("--rotate-certificates=false")
 	n.expectSelfSigned(g)
-	name := n.awaitPending(certstore.Serving).Name
+	name := n.awaitPending(certdir.Serving).Name
 	g.WaitLog("awaits approval", "kubectl certificate approve "+name)
 
 	s.T(t).Kubectl("certificate", "approve", name)
@@ -168,7 +168,7 @@ func testOtherSigner(t *testing.T, s *site) {
 	n := s.newNode(t).install(young, expired)
 	const signer = "--serving-signer-name=clusterissuers.cert-manager.io/metrics"
 	g := n.start(signer)
-	request := n.awaitPending(certstore.Serving)
+	request := n.awaitPending(certdir.Serving)
 	s.T(t).Kubectl("certificate", "approve", request.Name)
 	g.Stop()
 	g = n.start(signer)
@@ -176,7 +176,7 @@ func testOtherSigner(t *testing.T, s *site) {
 
 	ca := pki.NewCA("metrics")
 	n.sign(request, ca)
-	awaitIssued(g, certstore.Serving)
+	awaitIssued(g, certdir.Serving)
 	g.Stop()
 	g = n.start(signer)
 	gate.NewClient(t, gate.ClientOptions{CA: ca, Token: s.scraperToken}).Expect(g.URL(ownListener)+"/readyz", http.StatusOK)

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
@@ -28,13 +28,13 @@ func testRejection(t *testing.T, s *site) {
 			t.Parallel()
 			n := s.newNode(t).install(young, due)
 			g := n.start()
-			name := n.awaitPending(certstore.Serving).Name
+			name := n.awaitPending(certdir.Serving).Name
 			rejectedAt := time.Now()
 			g.WaitLog("certificate request "+result, name, reject(n, name))
 			old := n.scrape(g)
 
 			n.register()
-			awaitIssued(g, certstore.Serving)
+			awaitIssued(g, certdir.Serving)
 			if pause := time.Since(rejectedAt); pause < 2500*time.Millisecond {
 				t.Errorf("asked again after only %s", pause)
 			}
@@ -52,12 +52,12 @@ func testRejection(t *testing.T, s *site) {
 func testDeletion(t *testing.T, s *site) {
 	n := s.newNode(t).install(due, young)
 	g := n.start()
-	name := n.awaitPending(certstore.Client).Name
+	name := n.awaitPending(certdir.Client).Name
 	check(t, s.Client.Delete(t.Context(), kube.CSRsPath+"/"+name))
 	g.WaitLog("the request was deleted", "csr="+name)
 	n.scrape(g)
 	n.register()
-	awaitIssued(g, certstore.Client)
+	awaitIssued(g, certdir.Client)
 	n.expectRequests(1, 0)
 }
 

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
@@ -41,12 +41,12 @@ func testKillAtEachCall(t *testing.T, s *site) {
 	}
 	for _, renewal := range []struct {
 		name            string
-		usage           certstore.Usage
+		usage           certdir.Usage
 		client, serving age
 	}{
-		{"bootstrap", certstore.Client, expired, young},
-		{"client", certstore.Client, due, young},
-		{"serving", certstore.Serving, young, due},
+		{"bootstrap", certdir.Client, expired, young},
+		{"client", certdir.Client, due, young},
+		{"serving", certdir.Serving, young, due},
 	} {
 		for _, step := range steps {
 			t.Run(renewal.name+"/"+step.name, func(t *testing.T) {
@@ -62,7 +62,7 @@ func testKillAtEachCall(t *testing.T, s *site) {
 }
 
 // killAt kills a gate at one step, and checks that the next finishes the same request.
-func (n *node) killAt(step step, usage certstore.Usage) {
+func (n *node) killAt(step step, usage certdir.Usage) {
 	t := n.t
 	old := n.stored(usage)
 	kubeconfig, held := n.relay(step)
@@ -117,7 +117,7 @@ func (n *node) relay(step step) (kubeconfig string, held <-chan struct{}) {
 		proxy.Transport = gate.NewClient(t, gate.ClientOptions{CA: s.CA, Cert: cert}).Transport
 		return proxy
 	}
-	withToken, asGate := forwarder(nil), forwarder(n.issue(s.CA, certstore.Client, young))
+	withToken, asGate := forwarder(nil), forwarder(n.issue(s.CA, certdir.Client, young))
 	reached := make(chan struct{}, 1)
 	relay := gate.NewUpstream(t, gate.UpstreamOptions{
 		TLS: &tls.Config{Certificates: []tls.Certificate{s.CA.Server().TLS()}},

@@ -5,7 +5,7 @@ package certificates
 import (
 	"testing"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
@@ -18,7 +18,7 @@ const (
 	ownListener = "proxy-endpoints"
 )
 
-var usages = []certstore.Usage{certstore.Client, certstore.Serving}
+var usages = []certdir.Usage{certdir.Client, certdir.Serving}
 
 func check(t testing.TB, err error) {
 	t.Helper()

@@ -19,8 +19,8 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
@@ -89,21 +89,21 @@ var (
 	expired = age{24 * time.Hour, -time.Minute}
 )
 
-func (n *node) issue(ca *pki.CA, usage certstore.Usage, a age) *pki.Cert {
+func (n *node) issue(ca *pki.CA, usage certdir.Usage, a age) *pki.Cert {
 	template := &x509.Certificate{
 		Subject: names.ClientSubject(n.name), ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 		NotBefore: time.Now().Add(-a.since - 5*time.Minute), NotAfter: time.Now().Add(a.until),
 	}
-	if usage == certstore.Serving {
+	if usage == certdir.Serving {
 		template.Subject, template.ExtKeyUsage[0] = names.ServingSubject(n.name), x509.ExtKeyUsageServerAuth
 		template.IPAddresses = []net.IP{net.ParseIP(n.ip)}
 	}
 	return ca.Issue(template, pki.NewKey())
 }
 
-func (n *node) store() *certstore.Store { return certstore.Open(n.dir, nil) }
+func (n *node) store() *certdir.Store { return certdir.Open(n.dir, nil) }
 
-func (n *node) save(usage certstore.Usage, cert *pki.Cert) {
+func (n *node) save(usage certdir.Usage, cert *pki.Cert) {
 	n.t.Helper()
 	check(n.t, n.store().Save(usage, new(cert.TLS())))
 }
@@ -111,13 +111,13 @@ func (n *node) save(usage certstore.Usage, cert *pki.Cert) {
 // install signs both certificates with the cluster's CA, as `rbacgate install` does.
 func (n *node) install(client, serving age) *node {
 	n.t.Helper()
-	n.save(certstore.Client, n.issue(n.site.CA, certstore.Client, client))
-	n.save(certstore.Serving, n.issue(n.site.CA, certstore.Serving, serving))
+	n.save(certdir.Client, n.issue(n.site.CA, certdir.Client, client))
+	n.save(certdir.Serving, n.issue(n.site.CA, certdir.Serving, serving))
 	return n
 }
 
 // stored fails unless the directory has a certificate with its own key.
-func (n *node) stored(usage certstore.Usage) *x509.Certificate {
+func (n *node) stored(usage certdir.Usage) *x509.Certificate {
 	n.t.Helper()
 	pair, err := n.store().Load(usage, files.Read)
 	check(n.t, err)
@@ -131,7 +131,7 @@ func (n *node) writeFile(name string, data []byte) {
 }
 
 // requests returns the node's CSRs.
-func (n *node) requests(usage certstore.Usage) []certificatesv1.CertificateSigningRequest {
+func (n *node) requests(usage certdir.Usage) []certificatesv1.CertificateSigningRequest {
 	n.t.Helper()
 	var list certificatesv1.CertificateSigningRequestList
 	check(n.t, n.site.Client.Get(n.t.Context(), kube.CSRsPath+"?labelSelector="+url.QueryEscape(names.UsageLabel+"="+string(usage)), &list))
@@ -140,13 +140,13 @@ func (n *node) requests(usage certstore.Usage) []certificatesv1.CertificateSigni
 
 func (n *node) expectRequests(client, serving int) {
 	n.t.Helper()
-	if c, s := len(n.requests(certstore.Client)), len(n.requests(certstore.Serving)); c != client || s != serving {
+	if c, s := len(n.requests(certdir.Client)), len(n.requests(certdir.Serving)); c != client || s != serving {
 		n.t.Errorf("%d client and %d serving CSRs, want %d and %d", c, s, client, serving)
 	}
 }
 
 // awaitPending waits for a CSR that has no condition.
-func (n *node) awaitPending(usage certstore.Usage) (pending certificatesv1.CertificateSigningRequest) {
+func (n *node) awaitPending(usage certdir.Usage) (pending certificatesv1.CertificateSigningRequest) {
 	n.t.Helper()
 	gate.Eventually(n.t, func() error {
 		for _, pending = range n.requests(usage) {
@@ -187,7 +187,7 @@ func (n *node) metrics(g *gate.Gate) gate.Metrics {
 	return n.scraper().Metrics(g.URL(ownListener) + "/metrics")
 }
 
-func awaitIssued(g *gate.Gate, usages ...certstore.Usage) {
+func awaitIssued(g *gate.Gate, usages ...certdir.Usage) {
 	for _, usage := range usages {
 		g.WaitLog("certificate issued", "usage="+string(usage))
 	}

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
@@ -41,7 +41,7 @@ func TestOwnSigner(t *testing.T) {
 
 	// The node comes from the cluster's authority, with a good certificate of it.
 	n := s.newNode(t).register().install(young, young)
-	n.kubeconfig = h.Kubeconfig(cluster.Credential{Cert: n.issue(s.CA, certstore.Client, young)})
+	n.kubeconfig = h.Kubeconfig(cluster.Credential{Cert: n.issue(s.CA, certdir.Client, young)})
 	onNode := n.start("--rotate-certificates=false", "--serving-signer-name="+names.OwnSigner)
 	n.expectSelfSigned(onNode)
 
@@ -50,12 +50,12 @@ func TestOwnSigner(t *testing.T) {
 	h.AwaitRBAC()
 	sidecar := gate.Start(t, append(args, "--proxy-endpoints-port="+strconv.Itoa(proc.FreePort()))...)
 	signer := release.StartSigner()
-	awaitIssued(onNode, certstore.Serving)
+	awaitIssued(onNode, certdir.Serving)
 
 	// The pod is not ready, and would stay so with a probe of the gate's own readiness.
 	n.expectSelfSigned(sidecar)
 	h.Kubectl("expose", "deployment/web", "--namespace="+namespace, "--port=8443")
-	awaitIssued(sidecar, certstore.Serving)
+	awaitIssued(sidecar, certdir.Serving)
 	for _, name := range names.ServiceDNSNames("web", namespace) {
 		s.ownScraper(t, release, name).Expect(sidecar.URL(ownListener)+"/readyz", http.StatusOK)
 	}

@@ -16,7 +16,7 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
@@ -63,9 +63,9 @@ func TestFiveRotationsUnderLoad(t *testing.T) {
 			}
 		})
 	}
-	shown := map[certstore.Usage]*serials{certstore.Client: &shownToUpstream, certstore.Serving: &shownToScrapers}
-	issues := map[certstore.Usage][]string{}
-	awaitRotation := func(usage certstore.Usage) {
+	shown := map[certdir.Usage]*serials{certdir.Client: &shownToUpstream, certdir.Serving: &shownToScrapers}
+	issues := map[certdir.Usage][]string{}
+	awaitRotation := func(usage certdir.Usage) {
 		gate.Eventually(t, func() error {
 			lines := g.Lines("certificate issued", "usage="+string(usage))
 			if ctx.Err() != nil {
@@ -78,21 +78,21 @@ func TestFiveRotationsUnderLoad(t *testing.T) {
 			return nil
 		})
 	}
-	rotateNow := func(usage certstore.Usage) {
+	rotateNow := func(usage certdir.Usage) {
 		n.save(usage, n.issue(s.CA, usage, due))
 		awaitRotation(usage)
 	}
 	for range rotations - 1 {
-		rotateNow(certstore.Client)
-		rotateNow(certstore.Serving)
+		rotateNow(certdir.Client)
+		rotateNow(certdir.Serving)
 	}
 	for _, usage := range usages {
 		for renewalMargin(t, issues[usage]) < margin {
 			rotateNow(usage)
 		}
 	}
-	awaitRotation(certstore.Client)
-	awaitRotation(certstore.Serving)
+	awaitRotation(certdir.Client)
+	awaitRotation(certdir.Serving)
 	stop()
 	scrapers.Wait()
 	g.Stop()
@@ -113,7 +113,7 @@ func TestFiveRotationsUnderLoad(t *testing.T) {
 	}
 	// The API server records the certificate of the connection that each request came on.
 	shownToAPIServer := map[string]bool{}
-	for _, request := range n.requests(certstore.Serving) {
+	for _, request := range n.requests(certdir.Serving) {
 		shownToAPIServer[fmt.Sprint(request.Spec.Extra["authentication.kubernetes.io/credential-id"])] = true
 	}
 	if len(shownToAPIServer) < rotations-1 {
@@ -156,9 +156,9 @@ func (s *serials) has(leaf *x509.Certificate) bool {
 
 func testNewSANs(t *testing.T, s *site) {
 	n := s.newNode(t).install(young, young)
-	old := n.stored(certstore.Serving)
+	old := n.stored(certdir.Serving)
 	g := n.start("--serving-sans=" + n.ip + "," + n.name)
-	n.awaitPending(certstore.Serving)
+	n.awaitPending(certdir.Serving)
 	if !n.scrape(g).Equal(old) {
 		t.Error("the stored certificate is not served in the meantime")
 	}
@@ -171,7 +171,7 @@ func testNewSANs(t *testing.T, s *site) {
 func testRetiredCA(t *testing.T, s *site) {
 	n := s.newNode(t).register().install(young, young)
 	retired := pki.NewCA("retired")
-	n.save(certstore.Serving, n.issue(retired, certstore.Serving, young))
+	n.save(certdir.Serving, n.issue(retired, certdir.Serving, young))
 	config, err := clientcmd.LoadFromFile(n.kubeconfig)
 	check(t, err)
 	config.Clusters["default"].CertificateAuthorityData = slices.Concat(retired.CertPEM, s.CA.CertPEM)
@@ -190,17 +190,17 @@ func testResigning(t *testing.T, s *site) {
 	n.expectSelfSigned(g)
 	for _, a := range []age{young, {young.since, 2 * young.until}} {
 		// One at a time: with only its client certificate, a gate is right to ask for the other.
-		n.save(certstore.Serving, n.issue(s.CA, certstore.Serving, a))
+		n.save(certdir.Serving, n.issue(s.CA, certdir.Serving, a))
 		gate.Eventually(t, func() error {
-			if !n.served(g).Equal(n.stored(certstore.Serving)) {
+			if !n.served(g).Equal(n.stored(certdir.Serving)) {
 				return errors.New("the re-signed certificate is not served")
 			}
 			return nil
 		})
-		n.save(certstore.Client, n.issue(s.CA, certstore.Client, a))
+		n.save(certdir.Client, n.issue(s.CA, certdir.Client, a))
 		n.awaitWorking(g)
 		gate.Eventually(t, func() error {
-			if n.metrics(g).Sum("rbacgate_certificate_expiry_timestamp_seconds", "usage=client") != float64(n.stored(certstore.Client).NotAfter.Unix()) {
+			if n.metrics(g).Sum("rbacgate_certificate_expiry_timestamp_seconds", "usage=client") != float64(n.stored(certdir.Client).NotAfter.Unix()) {
 				return errors.New("the re-signed client certificate is not in use")
 			}
 			return nil

@@ -10,13 +10,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
 func testStore(t *testing.T, s *site) {
-	saveBoth := func(n *node, cert func(certstore.Usage) []byte) {
+	saveBoth := func(n *node, cert func(certdir.Usage) []byte) {
 		for _, usage := range usages {
 			n.writeFile(string(usage)+".pem", cert(usage))
 		}
@@ -26,21 +26,21 @@ func testStore(t *testing.T, s *site) {
 		layOut    func(*node)
 	}{
 		{"truncated", "ignoring the stored pending key", func(n *node) {
-			saveBoth(n, func(u certstore.Usage) []byte { return n.issue(s.CA, u, young).PEM()[:700] })
+			saveBoth(n, func(u certdir.Usage) []byte { return n.issue(s.CA, u, young).PEM()[:700] })
 			n.writeFile("format", nil)
 			n.writeFile("client-pending.key", s.CA.Client("x").KeyPEM[:50])
 			n.writeFile("serving-pending.key", nil)
 		}},
 		{"another key", "does not match", func(n *node) {
-			saveBoth(n, func(u certstore.Usage) []byte {
+			saveBoth(n, func(u certdir.Usage) []byte {
 				return slices.Concat(n.issue(s.CA, u, young).CertPEM, n.issue(s.CA, u, young).KeyPEM)
 			})
 		}},
 		{"another node's", "its subject is", func(n *node) {
-			saveBoth(n, func(u certstore.Usage) []byte { return s.newNode(n.t).issue(s.CA, u, young).PEM() })
+			saveBoth(n, func(u certdir.Usage) []byte { return s.newNode(n.t).issue(s.CA, u, young).PEM() })
 		}},
 		{"another cluster's", "does not chain to the cluster CA", func(n *node) {
-			saveBoth(n, func(u certstore.Usage) []byte { return n.issue(pki.NewCA("kubernetes"), u, young).PEM() })
+			saveBoth(n, func(u certdir.Usage) []byte { return n.issue(pki.NewCA("kubernetes"), u, young).PEM() })
 		}},
 		{"expired", "it expired at", func(n *node) { n.install(expired, expired) }},
 		{"killed while saving a key", "certificate issued", func(n *node) {
@@ -114,7 +114,7 @@ func (n *node) files() map[string][]byte {
 // expectRenewed checks that the gate works, and has stored what it serves.
 func (n *node) expectRenewed(g *gate.Gate) {
 	n.t.Helper()
-	if !n.awaitWorking(g).Equal(n.stored(certstore.Serving)) {
+	if !n.awaitWorking(g).Equal(n.stored(certdir.Serving)) {
 		n.t.Error("the certificate served is not the one stored")
 	}
 	for _, usage := range usages {

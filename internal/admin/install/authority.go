@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 )
 
 // The values of --authority.
@@ -34,7 +34,7 @@ func (p pod) authority() string {
 // awaitServingCertificate only warns, since at a first boot the signer cannot run yet.
 func (r *run) awaitServingCertificate(ctx context.Context, c component) {
 	issued := func(context.Context) error {
-		if !r.disk.exists(certstore.Open(certsDir(c)+ownSubdir, nil).Path(certstore.Serving)) {
+		if !r.disk.exists(certdir.Open(certsDir(c)+ownSubdir, nil).Path(certdir.Serving)) {
 			return errors.New("not issued")
 		}
 		return nil

@@ -13,8 +13,8 @@ import (
 
 	certutil "k8s.io/client-go/util/cert"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 )
 
 // warnAhead is how long before a client certificate's end --check warns of it.
@@ -109,7 +109,7 @@ func (r *run) clientCertificate(c component, p pod) (pair *tls.Certificate, rene
 		pair, err := tls.X509KeyPair(config.CertData, config.KeyData)
 		return &pair, false, err
 	case p.sidecarUses(configMount + "/" + kubeconfigFile):
-		pair, err = certstore.Open(r.disk.path(certsDir(c)), nil).Load(certstore.Client, files.Read)
+		pair, err = certdir.Open(r.disk.path(certsDir(c)), nil).Load(certdir.Client, files.Read)
 		if !errors.Is(err, fs.ErrNotExist) { // a running sidecar replaces one that was deleted
 			return pair, true, err
 		}

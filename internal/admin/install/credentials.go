@@ -15,8 +15,8 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	certutil "k8s.io/client-go/util/cert"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/kube"
 )
 
@@ -26,7 +26,7 @@ const schedulerKubeconfig = kubernetesDir + "/scheduler.conf"
 // anything is written, so that bad input changes nothing.
 type credentials struct {
 	files  map[string][]byte // its configDir
-	stored map[certstore.Usage]*tls.Certificate
+	stored map[certdir.Usage]*tls.Certificate
 }
 
 func (r *run) makeCredentials(c change, n node) (credentials, error) {
@@ -59,7 +59,7 @@ func (r *run) makeCredentials(c change, n node) (credentials, error) {
 	kubeconfig, err := writeKubeconfig(cluster, &clientcmdapi.AuthInfo{})
 	return credentials{
 		files:  map[string][]byte{kubeconfigFile: kubeconfig},
-		stored: map[certstore.Usage]*tls.Certificate{certstore.Client: client, certstore.Serving: serving},
+		stored: map[certdir.Usage]*tls.Certificate{certdir.Client: client, certdir.Serving: serving},
 	}, errors.Join(errServing, err)
 }
 
@@ -185,7 +185,7 @@ func (r *run) saveCredentials(c change, creds credentials) error {
 	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chown(dir, r.gate.UID, r.gate.GID), os.Chmod(dir, 0o700)); err != nil { //nolint:gosec // a directory
 		return err
 	}
-	store := certstore.Open(dir, &r.gate)
+	store := certdir.Open(dir, &r.gate)
 	for usage, pair := range creds.stored {
 		if err := store.Save(usage, pair); err != nil {
 			return err
@@ -211,7 +211,7 @@ func (r *run) pruneCredentials(c component, manifest []byte) error {
 	case p.sidecarUses(certsMount):
 		unused = append(unused, certsDir(c)+ownSubdir)
 	case p.sidecarUses(certsMount + ownSubdir):
-		unused = append(unused, certstore.Open(certsDir(c), nil).Files()...)
+		unused = append(unused, certdir.Open(certsDir(c), nil).Files()...)
 	default:
 		unused = append(unused, certsDir(c))
 	}

@@ -26,9 +26,9 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	certutil "k8s.io/client-go/util/cert"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 )
 
 const (
@@ -56,7 +56,7 @@ func newFakeNode(t *testing.T) *fakeNode {
 	n := &fakeNode{t: t, ca: newCA(t), onProbe: func() {}}
 	n.Host = Host{
 		disk: disk{t.TempDir(), func() {}}, ports: n, images: n,
-		gate: certstore.Owner{UID: os.Getuid(), GID: os.Getgid()},
+		gate: certdir.Owner{UID: os.Getuid(), GID: os.Getgid()},
 	}
 	for _, c := range allComponents() {
 		n.put(manifestPath(c), stockManifest(t, c))

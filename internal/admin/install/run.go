@@ -18,7 +18,7 @@ import (
 
 	"github.com/aymanbagabas/go-udiff"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 )
 
 // Host is the node that the commands work on.
@@ -26,7 +26,7 @@ type Host struct {
 	disk   disk
 	ports  ports
 	images images
-	gate   certstore.Owner
+	gate   certdir.Owner
 	poll   time.Duration
 	// rollbackTimeout is the least time that a rollback gets, however short --timeout is.
 	rollbackTimeout time.Duration
@@ -36,7 +36,7 @@ type Host struct {
 func ThisHost() Host {
 	return Host{
 		disk: disk{"/", func() {}}, ports: localPorts{}, images: runtimeCommands{},
-		gate: certstore.Owner{UID: gateID, GID: gateID}, poll: 500 * time.Millisecond, rollbackTimeout: defaultTimeout,
+		gate: certdir.Owner{UID: gateID, GID: gateID}, poll: 500 * time.Millisecond, rollbackTimeout: defaultTimeout,
 	}
 }
 

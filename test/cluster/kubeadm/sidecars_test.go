@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rbacgate/rbacgate/internal/certstore"
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/node"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
@@ -57,12 +57,12 @@ func TestSidecars(t *testing.T) {
 		c.Await("kubectl", "rollout", "status", "--namespace=rbacgate-system", "deployment/rbacgate-approver")
 		components := []string{scheduler, controllerManager, etcd}
 		for _, component := range components {
-			c.age(component, certstore.Client)
-			c.age(component, certstore.Serving)
+			c.age(component, certdir.Client)
+			c.age(component, certdir.Serving)
 		}
 		for _, component := range components {
-			c.awaitIssued(component, certstore.Client)
-			c.awaitIssued(component, certstore.Serving)
+			c.awaitIssued(component, certdir.Client)
+			c.awaitIssued(component, certdir.Serving)
 		}
 		c.awaitServed(etcd)
 		c.awaitScrapes(components...)
@@ -70,9 +70,9 @@ func TestSidecars(t *testing.T) {
 
 	c.step("a second run signs again and restarts nothing", func(c *cluster) {
 		defer c.undisturbed(scheduler, controllerManager, etcd, apiServer)()
-		sidecar, before := c.PID("rbacgate", "--preset=etcd"), c.stored(etcd, certstore.Serving)
+		sidecar, before := c.PID("rbacgate", "--preset=etcd"), c.stored(etcd, certdir.Serving)
 		c.Run("rbacgate", "install")
-		if c.stored(etcd, certstore.Serving).Leaf.Equal(before.Leaf) {
+		if c.stored(etcd, certdir.Serving).Leaf.Equal(before.Leaf) {
 			c.t.Fatal("the certificate is the same")
 		}
 		c.awaitServed(etcd)
@@ -111,7 +111,7 @@ func TestSidecars(t *testing.T) {
 		c.Write("/run/bootstrap.conf", c.Run("rbacgate", "bootstrap-kubeconfig", "--node-name="+node.Name))
 		c.install("--components="+controllerManager, "--authority=cluster", "--bootstrap-kubeconfig=/run/bootstrap.conf")
 		c.awaitScrapes(controllerManager)
-		c.awaitIssued(controllerManager, certstore.Client)
+		c.awaitIssued(controllerManager, certdir.Client)
 	})
 
 	c.step("uninstall leaves what kubeadm wrote, and the edit made since", func(c *cluster) {
@@ -189,11 +189,11 @@ func (c *cluster) awaitCrashLoop(component string) {
 		component+"-"+node.Name, `{.status.containerStatuses[?(@.name=="rbacgate")].restartCount}`)
 }
 
-func (c *cluster) store(component string) *certstore.Store {
-	return certstore.Open(c.Path("/var/lib/rbacgate/"+component), &certstore.Owner{UID: 65532, GID: 65532})
+func (c *cluster) store(component string) *certdir.Store {
+	return certdir.Open(c.Path("/var/lib/rbacgate/"+component), &certdir.Owner{UID: 65532, GID: 65532})
 }
 
-func (c *cluster) stored(component string, usage certstore.Usage) *tls.Certificate {
+func (c *cluster) stored(component string, usage certdir.Usage) *tls.Certificate {
 	c.t.Helper()
 	pair, err := c.store(component).Load(usage, files.Read)
 	if err != nil {
@@ -203,7 +203,7 @@ func (c *cluster) stored(component string, usage certstore.Usage) *tls.Certifica
 }
 
 // age replaces a sidecar's certificate by one like it that is due for renewal.
-func (c *cluster) age(component string, usage certstore.Usage) {
+func (c *cluster) age(component string, usage certdir.Usage) {
 	c.t.Helper()
 	template := *c.stored(component, usage).Leaf
 	template.SerialNumber, template.PublicKey = nil, nil
@@ -224,7 +224,7 @@ func (c *cluster) ca() *pki.CA {
 }
 
 // awaitIssued waits until a sidecar's stored certificate is one from the CSR API.
-func (c *cluster) awaitIssued(component string, usage certstore.Usage) {
+func (c *cluster) awaitIssued(component string, usage certdir.Usage) {
 	c.t.Helper()
 	c.Eventually(func() error {
 		leaf := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.stored(component, usage).Leaf.Raw})
@@ -239,6 +239,6 @@ func (c *cluster) awaitIssued(component string, usage certstore.Usage) {
 // awaitServed waits until the second host is shown the key that is in a sidecar's directory.
 func (c *cluster) awaitServed(component string) {
 	c.t.Helper()
-	hash := sha256.Sum256(c.stored(component, certstore.Serving).Leaf.RawSubjectPublicKeyInfo)
+	hash := sha256.Sum256(c.stored(component, certdir.Serving).Leaf.RawSubjectPublicKeyInfo)
 	c.awaitStatus("401", "--pinnedpubkey", "sha256//"+base64.StdEncoding.EncodeToString(hash[:]), c.url(targets()[component].port, "/metrics"))
 }

@@ -1,4 +1,4 @@
-// Package certstore is the only code that knows the layout of a gate's
+// Package certdir is the only code that knows the layout of a gate's
 // certificate directory. Format 1, which every later release must still open:
 //
 //	format                the text "1"
@@ -10,7 +10,7 @@
 //
 // Each file may be missing, has mode 0600 and is replaced by a rename. A
 // certificate shares a file with its key, so no crash can mismatch the two.
-package certstore
+package certdir
 
 import (
 	"bytes"

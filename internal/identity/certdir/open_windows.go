@@ -1,4 +1,4 @@
-package certstore
+package certdir
 
 import (
 	"errors"

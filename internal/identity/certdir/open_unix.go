@@ -1,6 +1,6 @@
 //go:build unix
 
-package certstore
+package certdir
 
 import (
 	"os"
