@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 
-	"github.com/rbacgate/rbacgate/authn"
+	"github.com/rbacgate/rbacgate/authn/oidc"
 	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/review"
 )
@@ -18,7 +18,7 @@ func (s *serving) bearerTokens(ctx context.Context, reviewer *review.Reviewer, p
 	if s.oidc.Issuer == "" {
 		return reviewer.Tokens(s.routes.Audiences), nil
 	}
-	options := s.oidc.OIDCOptions
+	options := s.oidc.Options
 	options.KeyTTL = s.routes.Reviews.TokenTTL
 	if file := s.oidc.CAFile; file != "" {
 		pool, err := files.Watch(poller, file, files.CertPool(file, log))
@@ -27,5 +27,5 @@ func (s *serving) bearerTokens(ctx context.Context, reviewer *review.Reviewer, p
 		}
 		options.CAs = pool.Get
 	}
-	return authn.NewOIDC(ctx, options, log), nil
+	return oidc.New(ctx, options, log), nil
 }

@@ -5,14 +5,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rbacgate/rbacgate/authn"
+	"github.com/rbacgate/rbacgate/authn/oidc"
 	"github.com/rbacgate/rbacgate/internal/cli"
 )
 
 // OIDC is the flags that make bearer tokens an issuer's ID tokens.
 type OIDC struct {
-	// OIDCOptions lacks CAs and KeyTTL. With no Issuer, OIDC is off.
-	authn.OIDCOptions
+	// Options lacks CAs and KeyTTL. With no Issuer, OIDC is off.
+	oidc.Options
 	CAFile string
 }
 

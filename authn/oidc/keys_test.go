@@ -1,4 +1,4 @@
-package authn
+package oidc
 
 import (
 	"context"
@@ -55,7 +55,7 @@ func (s *keyServer) follow(t *testing.T) *issuerKeys {
 	cas := x509.NewCertPool()
 	cas.AddCert(server.Certificate())
 	s.published.Store("first")
-	keys := newIssuerKeys(OIDCOptions{Issuer: server.URL, CAs: func() *x509.CertPool { return cas }, KeyTTL: time.Hour}, slog.New(slog.DiscardHandler))
+	keys := newIssuerKeys(Options{Issuer: server.URL, CAs: func() *x509.CertPool { return cas }, KeyTTL: time.Hour}, slog.New(slog.DiscardHandler))
 	expectKey(t, keys.after(t.Context(), keys.get()), "first")
 	return keys
 }
@@ -115,7 +115,7 @@ func TestKeysOutlastTheIssuerByADay(t *testing.T) {
 func TestIssuerIsAskedWithNoCaller(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		// Without https, a fetch fails before it opens a socket.
-		keys := newIssuerKeys(OIDCOptions{Issuer: "http://127.0.0.1:1", KeyTTL: time.Minute}, slog.New(slog.DiscardHandler))
+		keys := newIssuerKeys(Options{Issuer: "http://127.0.0.1:1", KeyTTL: time.Minute}, slog.New(slog.DiscardHandler))
 		go keys.follow(t.Context())
 		time.Sleep(time.Hour + time.Second)
 		if since := time.Since(keys.get().checked); since > time.Minute {
@@ -132,7 +132,7 @@ func TestCallerWhoLeftDoesNotWaitForTheIssuer(t *testing.T) {
 	}
 	defer func() { _ = silent.Close() }()
 	issuer, encode := "https://"+silent.Addr().String(), base64.RawURLEncoding.EncodeToString
-	tokens := NewOIDC(t.Context(), OIDCOptions{Issuer: issuer, ClientID: "gate", Algorithms: []string{"ES256"}, KeyTTL: time.Hour}, slog.New(slog.DiscardHandler))
+	tokens := New(t.Context(), Options{Issuer: issuer, ClientID: "gate", Algorithms: []string{"ES256"}, KeyTTL: time.Hour}, slog.New(slog.DiscardHandler))
 	ctx, leave := context.WithCancel(t.Context())
 	time.AfterFunc(10*time.Millisecond, leave)
 	token := encode([]byte(`{"alg":"ES256"}`)) + "." + encode([]byte(`{"iss":"`+issuer+`"}`)) + ".AAAA"

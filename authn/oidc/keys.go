@@ -1,4 +1,4 @@
-package authn
+package oidc
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/coreos/go-oidc/v3/oidc"
+	gooidc "github.com/coreos/go-oidc/v3/oidc"
 	jose "github.com/go-jose/go-jose/v4"
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -38,7 +38,7 @@ const (
 )
 
 // issuerKeys follows an issuer's signing keys. It stands in for
-// oidc.RemoteKeySet, which fetches for every bad signature and otherwise never,
+// go-oidc's RemoteKeySet, which fetches for every bad signature and otherwise never,
 // so that anyone can flood the issuer and a withdrawn key works for good.
 type issuerKeys struct {
 	issuer string
@@ -62,7 +62,7 @@ type keySet struct {
 	err error
 }
 
-func newIssuerKeys(options OIDCOptions, log *slog.Logger) *issuerKeys {
+func newIssuerKeys(options Options, log *slog.Logger) *issuerKeys {
 	return &issuerKeys{
 		issuer: options.Issuer, cas: options.CAs, ttl: options.KeyTTL, log: log,
 		budget: rate.NewLimiter(rate.Every(fetchInterval), fetchBurst), held: &keySet{},
@@ -160,7 +160,7 @@ func (k *issuerKeys) fetch() (keys jose.JSONWebKeySet, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
 	defer cancel()
 
-	provider, err := oidc.NewProvider(oidc.ClientContext(ctx, client), k.issuer)
+	provider, err := gooidc.NewProvider(gooidc.ClientContext(ctx, client), k.issuer)
 	if err != nil {
 		return keys, err
 	}

@@ -1,23 +1,30 @@
-package authn
+// Package oidc authenticates the ID tokens of one OpenID Connect issuer. It calls
+// only that issuer, and the https address where the issuer says its keys are.
+//
+// It is apart from package authn so that a program without OIDC does not link it.
+package oidc
 
 import (
 	"context"
 	"crypto/x509"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/coreos/go-oidc/v3/oidc"
+	gooidc "github.com/coreos/go-oidc/v3/oidc"
 	jose "github.com/go-jose/go-jose/v4"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/rbacgate/rbacgate/authn"
 )
 
-// OIDCOptions say which ID tokens to accept, and whom they stand for.
-type OIDCOptions struct {
+// Options say which ID tokens to accept, and whom they stand for.
+type Options struct {
 	// Issuer is an https URL, and ClientID the audience that a token must have.
 	Issuer, ClientID string
 	// Algorithms are the signatures to accept, by their JOSE names.
@@ -33,23 +40,23 @@ type OIDCOptions struct {
 	GroupsClaim, GroupsPrefix string
 }
 
-// NewOIDC returns an authenticator of ID tokens. It does not wait for the issuer,
+// New returns an authenticator of ID tokens. It does not wait for the issuer,
 // whose keys it follows until ctx ends.
 //
 // Unlike other callers, these are not put in system:authenticated: the cluster
 // may never have heard of their issuer, so what it grants to all of its own
 // users is not meant for them.
-func NewOIDC(ctx context.Context, options OIDCOptions, log *slog.Logger) authenticator.Token {
+func New(ctx context.Context, options Options, log *slog.Logger) authenticator.Token {
 	keys := newIssuerKeys(options, log)
 	go keys.follow(ctx)
-	config := &oidc.Config{ClientID: options.ClientID, SupportedSigningAlgs: options.Algorithms}
+	config := &gooidc.Config{ClientID: options.ClientID, SupportedSigningAlgs: options.Algorithms}
 	var algorithms []jose.SignatureAlgorithm
 	for _, name := range options.Algorithms {
 		algorithms = append(algorithms, jose.SignatureAlgorithm(name))
 	}
 	return authenticator.TokenFunc(func(ctx context.Context, token string) (*authenticator.Response, bool, error) {
 		check := &signatureCheck{keys: keys, algorithms: algorithms}
-		verified, err := oidc.NewVerifier(options.Issuer, check, config).Verify(ctx, token)
+		verified, err := gooidc.NewVerifier(options.Issuer, check, config).Verify(ctx, token)
 		if check.unavailable != nil {
 			return nil, false, check.unavailable
 		}
@@ -68,7 +75,7 @@ func NewOIDC(ctx context.Context, options OIDCOptions, log *slog.Logger) authent
 	})
 }
 
-// signatureCheck is the oidc.KeySet for one token. The verifier keeps only the
+// signatureCheck is the gooidc.KeySet for one token. The verifier keeps only the
 // text of its error, so it remembers when the fault was not the token's.
 type signatureCheck struct {
 	keys        *issuerKeys
@@ -115,7 +122,7 @@ type claims map[string]json.RawMessage
 func (c claims) read(name string, into any) bool { return json.Unmarshal(c[name], into) == nil }
 
 // caller applies the rules of the API server's OIDC authenticator.
-func (c claims) caller(options OIDCOptions) (user.Info, error) {
+func (c claims) caller(options Options) (user.Info, error) {
 	var name string
 	if !c.read(options.UsernameClaim, &name) || name == "" {
 		return nil, rejected("the token's %q claim is missing, empty or not text", options.UsernameClaim)
@@ -167,4 +174,8 @@ func (c claims) groups(claim string) ([]string, error) {
 	default:
 		return nil, nil
 	}
+}
+
+func rejected(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", authn.ErrRejected, fmt.Sprintf(format, args...))
 }
