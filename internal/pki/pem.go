@@ -94,9 +94,22 @@ func (b Bundle) Pool() *x509.CertPool {
 func EncodeCertificates(certificates ...*x509.Certificate) []byte {
 	var text []byte
 	for _, certificate := range certificates {
-		text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw})...)
+		text = append(text, encode("CERTIFICATE", certificate.Raw)...)
 	}
 	return text
+}
+
+func encode(kind string, der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})
+}
+
+// EncodeKeyPair returns a certificate's chain and its key as PEM.
+func EncodeKeyPair(pair *tls.Certificate) (chain, key []byte, err error) {
+	for _, der := range pair.Certificate {
+		chain = append(chain, encode("CERTIFICATE", der)...)
+	}
+	key, err = EncodeKey(pair.PrivateKey)
+	return chain, key, err
 }
 
 // ParseKeyPair reads a certificate chain and its key, which may be in the same
