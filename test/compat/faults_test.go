@@ -23,7 +23,7 @@ import (
 
 // Each test here is a fault of kube-rbac-proxy v0.23.1, and others of its kind.
 
-func TestFault01ForgedIdentityOnAnOpenPath(t *testing.T) {
+func TestOpenPathPassesNoForgedIdentity(t *testing.T) {
 	t.Parallel()
 	var forged []string
 	for name := range strings.FieldsSeq(`X-Remote-User x-remote-user X_Remote_User X.Remote.User Remote-User X-Remote-Group X-Remote-Groups
@@ -41,7 +41,7 @@ func TestFault01ForgedIdentityOnAnOpenPath(t *testing.T) {
 	}
 }
 
-func TestFault02TokenOnAnOpenPath(t *testing.T) {
+func TestOpenPathPassesNoToken(t *testing.T) {
 	t.Parallel()
 	r, token := ours.start(t, "--ignore-paths=/open"), shared.T(t).Caller().Token
 	encoded := base64.RawURLEncoding.EncodeToString([]byte(token))
@@ -58,7 +58,7 @@ func TestFault02TokenOnAnOpenPath(t *testing.T) {
 	expectNeverSeen(t, r.upstream, encoded)
 }
 
-func TestFault03TokenBesideAClientCertificate(t *testing.T) {
+func TestTokenBesideAClientCertificateNeverPasses(t *testing.T) {
 	t.Parallel()
 	r, token := ours.start(t, admitAll(t), clientCA()), shared.T(t).Caller().Token
 	for _, http2 := range []bool{false, true} {
@@ -70,7 +70,7 @@ func TestFault03TokenBesideAClientCertificate(t *testing.T) {
 	expectNeverSeen(t, r.upstream, token)
 }
 
-func TestFault04ConnectionHeaderRemovesTheIdentity(t *testing.T) {
+func TestConnectionHeaderCannotRemoveTheIdentity(t *testing.T) {
 	t.Parallel()
 	r, caller := ours.start(t, admitAll(t), "--auth-header-fields-enabled"), shared.T(t).Caller()
 	for _, header := range []string{
@@ -84,7 +84,7 @@ func TestFault04ConnectionHeaderRemovesTheIdentity(t *testing.T) {
 	}
 }
 
-func TestFault05StaticRuleIgnoresGroups(t *testing.T) {
+func TestStaticRuleNeedsItsGroups(t *testing.T) {
 	t.Parallel()
 	r := ours.start(t, clientCA(), configFlag(t, `authorization: {static: [
   {user: {groups: [ops, sre]}, path: /x, verb: get}, {user: {name: ada, groups: [ops]}, path: /both}]}`))
@@ -97,7 +97,7 @@ func TestFault05StaticRuleIgnoresGroups(t *testing.T) {
 	}
 }
 
-func TestFault06MisspeltKeyAdmitsEveryone(t *testing.T) {
+func TestMisspeltKeyStopsTheGate(t *testing.T) {
 	t.Parallel()
 	for text, key := range map[string]string{
 		"{static: [{user: {nmae: alice}, path: /x}]}":                       "authorization.static[0].user.nmae", //nolint:misspell // the fault itself
@@ -121,7 +121,7 @@ func TestFault06MisspeltKeyAdmitsEveryone(t *testing.T) {
 	ours.start(t, configFlag(t, "authorization: {resourceAttributes: {resource: pods, group: apps}}")).WaitLog("resourceAttributes.group: unknown key")
 }
 
-func TestFault07AllowAndIgnorePathsTogether(t *testing.T) {
+func TestAllowAndIgnorePathsWorkTogether(t *testing.T) {
 	t.Parallel()
 	r := ours.start(t, "--allow-paths=/metrics,/api/*", "--ignore-paths=/healthz,/api/open")
 	allowed := client(t, account(t, everyPath()).Token)
@@ -138,7 +138,7 @@ func kubeconfigAt(t *testing.T, url string) string {
 	return "--kubeconfig=" + pki.TempFile(t, "kubeconfig", strings.Replace(string(shared.KubeconfigFor(cluster.Credential{Token: "gate"})), shared.URL, url, 1))
 }
 
-func TestFault08UnreachableAPIServerLooksLikeABadToken(t *testing.T) {
+func TestUnreachableAPIServerIsNotABadToken(t *testing.T) {
 	t.Parallel()
 	fake := func(ca *pki.CA, handler http.HandlerFunc) string {
 		return gate.NewUpstream(t, gate.UpstreamOptions{Handler: handler, TLS: &tls.Config{Certificates: []tls.Certificate{ca.Server().TLS()}}}).URL
@@ -171,7 +171,7 @@ func kubeconfigWith(t *testing.T, resource string) string {
 	return "--kubeconfig=" + shared.T(t).Kubeconfig(cluster.Credential{Token: self.Token})
 }
 
-func TestFault09MissingPermissionLooksLikeABadToken(t *testing.T) {
+func TestGatesMissingPermissionIsNotABadToken(t *testing.T) {
 	t.Parallel()
 	c := client(t, shared.T(t).Caller("/x").Token)
 	for logged, kubeconfig := range map[string]string{
@@ -185,7 +185,7 @@ func TestFault09MissingPermissionLooksLikeABadToken(t *testing.T) {
 	}
 }
 
-func TestFault10CertificateWrittenBeforeItsKey(t *testing.T) {
+func TestCertificateMayBeWrittenBeforeItsKey(t *testing.T) {
 	t.Parallel()
 	serving := shared.CA.Server()
 	certFile, keyFile := serving.Files(t)
@@ -218,7 +218,7 @@ func TestFault10CertificateWrittenBeforeItsKey(t *testing.T) {
 	}
 }
 
-func TestFault11HEADIsNotGet(t *testing.T) {
+func TestHEADNeedsTheVerbGet(t *testing.T) {
 	t.Parallel()
 	c := client(t, account(t, cluster.GetPaths("/x"), rbacv1.PolicyRule{Verbs: []string{"get"}, APIGroups: []string{""}, Resources: []string{"pods"}}).Token)
 	for _, text := range []string{"{}", "{resourceAttributes: {resource: pods}}", "{resourceAttributes: {resource: nodes}, static: [{resourceRequest: true, verb: get}]}"} {
@@ -241,7 +241,7 @@ func (r running) knock(t *testing.T, text string) {
 	_, _ = io.Copy(io.Discard, conn)
 }
 
-func TestFault12SilentConnectionsFillTheLog(t *testing.T) {
+func TestSilentConnectionsAreNotLogged(t *testing.T) {
 	t.Parallel()
 	r, c := ours.start(t, fmt.Sprint("--proxy-endpoints-port=", proc.FreePort())), client(t, shared.T(t).Caller("/metrics").Token)
 	metrics, before := r.URL("proxy-endpoints")+"/metrics", r.Logs()
@@ -271,7 +271,7 @@ func switching(t *testing.T) *gate.Upstream {
 	}})
 }
 
-func TestFault13UpgradeTunnelsPastTheChecks(t *testing.T) {
+func TestUpgradeCannotTunnelPastTheChecks(t *testing.T) {
 	t.Parallel()
 	upstream, bearer := switching(t), "Authorization: Bearer "+shared.T(t).Caller("/x").Token
 	r := ours.start(t, "--upstream="+upstream.URL, "--ignore-paths=/open")
@@ -288,7 +288,7 @@ func TestFault13UpgradeTunnelsPastTheChecks(t *testing.T) {
 	expectNeverSeen(t, upstream, "AAMAAABk")
 }
 
-func TestFault14HeadersThatNeverFinish(t *testing.T) {
+func TestHeadersThatNeverFinishAreCutOff(t *testing.T) {
 	t.Parallel()
 	r, started := ours.start(t), time.Now()
 	var waiting sync.WaitGroup
