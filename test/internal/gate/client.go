@@ -102,6 +102,12 @@ func (c *Client) Check(url string, status int) error {
 	return err
 }
 
+// Await waits until GET url gives status.
+func (c *Client) Await(url string, status int) {
+	c.t.Helper()
+	Eventually(c.t, func() error { return c.Check(url, status) })
+}
+
 // Do is Try, failing the test if there is no whole reply.
 func (c *Client) Do(method, url string, headers ...string) Response {
 	c.t.Helper()
