@@ -35,7 +35,7 @@ func run(t *testing.T, dir string, args ...string) string {
 	return strings.TrimSpace(string(output))
 }
 
-// The profile, or another platform, would compile every dependency again. test/cluster/publish builds with both.
+// The profile would compile every dependency again. test/cluster/publish builds with it.
 func TestArchive(t *testing.T) {
 	dist, dir := t.TempDir(), t.TempDir()
 	archive := "rbacgate_" + version + "_linux_" + runtime.GOARCH + ".tar.gz"
