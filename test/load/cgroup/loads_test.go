@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"os/exec"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 	"github.com/rbacgate/rbacgate/test/internal/traffic"
@@ -249,4 +251,14 @@ func TestProfileOfOverAMinuteIsServed(t *testing.T) {
 	c := start(t, gate.Binary(t), smallLimit, pprof.Profile)
 	c.client(gate.ClientOptions{}).Expect(c.url+"/debug/pprof/profile?seconds=61", http.StatusOK)
 	c.expectAlive()
+}
+
+func TestLoadsHaveTheLimitThatWeShip(t *testing.T) {
+	t.Parallel()
+	limit := regexp.MustCompile(fmt.Sprintf(`limits:[\s{]+memory: %dMi`, shippedLimit))
+	for _, name := range []string{"deploy/daemonset.yaml", "deploy/kubeadm-patches/kube-scheduler-rbacgate.yaml"} {
+		if !limit.MatchString(must.Read(t, must.Repo(t, name))) {
+			t.Errorf("%s has no memory limit of %d MiB", name, shippedLimit)
+		}
+	}
 }
