@@ -9,110 +9,150 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/spf13/cobra"
+
+	"github.com/rbacgate/rbacgate/internal/problem"
+	"github.com/rbacgate/rbacgate/internal/version"
 )
 
-type command struct {
-	name, operands, summary string
-	run                     func(ctx context.Context, args []string, stdout, stderr io.Writer) error
-	// portable commands also run on macOS and Windows.
-	portable bool
-}
+// subcommands are in the order of the help.
+func subcommands() []*command {
+	return []*command{
+		newValidateCommand(),
 
-// commands starts with serving, which has no name, as in kube-rbac-proxy.
-func commands() []command {
-	return []command{
-		{"", "[flags]", "Serve.", runServe, false},
-		{"validate", "[-f FILE]", "Check flags and files, or the gates in manifests, offline.", runValidate, true},
-		{"check", "[URL]", "Say why a scrape fails, and the fix.", runCheck, true},
-		{"install", "", "Add the sidecars to this kubeadm node.", runInstall, false},
-		{"uninstall", "", "Remove them.", runUninstall, false},
-		{"signer", "", "Sign gates' serving certificates with a CA of their own.", controllerParser(parseSigner).run, false},
-		{"approver", "", "Approve gates' certificate requests.", controllerParser(parseApprover).run, false},
-		{"bootstrap-kubeconfig", "", "Print a bootstrap kubeconfig for one node.", runBootstrapKubeconfig, true},
-		{"completion", "SHELL", "Print the script that makes Tab complete commands and flags.", runCompletion, true},
-	}
-}
+		legacy("check [URL]", "Say why a scrape fails, and the fix.", runCheck, true),
 
-// overview opens the main help.
-func overview() string {
-	var text strings.Builder
-	text.WriteString("rbacgate serves an upstream over TLS to the callers that Kubernetes RBAC allows.\n\nUsage:\n")
-	for _, c := range commands() {
-		fmt.Fprintf(&text, "  rbacgate %-23s%s\n", strings.TrimSpace(c.name+" "+c.operands), c.summary)
+		legacy("install", "Add the sidecars to this kubeadm node.", runInstall, false),
+		legacy("uninstall", "Remove them.", runUninstall, false),
+
+		legacy("signer", "Sign gates' serving certificates with a CA of their own.", controllerParser(parseSigner).run, false),
+		legacy("approver", "Approve gates' certificate requests.", controllerParser(parseApprover).run, false),
+
+		legacy("bootstrap-kubeconfig", "Print a bootstrap kubeconfig for one node.", runBootstrapKubeconfig, true),
+
+		newCompletionCommand(),
 	}
-	return text.String()
 }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
-	return runOn(ctx, runtime.GOOS, args, stdout, stderr)
+	return newTree(runtime.GOOS).execute(ctx, args, stdout, stderr)
 }
 
-func runOn(ctx context.Context, system string, args []string, stdout, stderr io.Writer) error {
-	if len(args) > 1 && args[0] == cli.Complete {
-		return complete(ctx, args[1:], stdout)
-	}
-	name, args := splitCommand(args)
-	switch name {
-	case "help":
-		name, _ = splitCommand(args)
-		name, args = strings.TrimPrefix(name, "help"), []string{"--help"}
-	case "version":
-		name, args = "", []string{"--version"}
-	}
-	var problems cli.Problems
-	c, known := findCommand(name, &problems)
-	if !known {
+// tree is all the commands. The root serves, with no command's name, as kube-rbac-proxy does.
+type tree struct {
+	root *command
+	gate *serving
+	all  []*command
+}
+
+func newTree(system string) *tree {
+	t := &tree{}
+	t.root, t.gate = newServeCommand()
+	t.root.SilenceErrors, t.root.SilenceUsage = true, true // main prints the error
+	t.root.SuggestionsMinimumDistance = 2
+	t.root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: program()}
+	t.root.PreRunE = func(_ *cobra.Command, args []string) error {
+		var problems problem.List
+		t.refuseUnknown(args, &problems)
 		return problems.Err()
 	}
 
-	asksForHelp := len(args) == 1 && (args[0] == "--help" || args[0] == "-h")
-	switch {
-	case name == "" && (asksForHelp || len(args) == 0) && (cli.IsPlugin() || system != "linux"):
-		// Whoever asks here has no use for a page of flags for serving.
-		_, err := io.WriteString(stdout, cli.WithProgram(overview())+"\nEach command has --help.\n")
-		return err
-	case c.portable || system == "linux" || asksForHelp || slices.Equal(args, []string{"--version"}):
-		return c.run(ctx, args, stdout, stderr)
-	case name == "":
-		name = "the gate"
+	t.all = append([]*command{t.root}, subcommands()...)
+	overview := "rbacgate serves an upstream over TLS to the callers that Kubernetes RBAC allows.\n\nUsage:\n"
+	for _, c := range t.all {
+		overview += fmt.Sprintf("  rbacgate %-23s%s\n", strings.TrimPrefix(c.Use, "rbacgate "), c.Short) //nolint:perfsprint // nine lines
+		if c.flags.Attach(); c != t.root {
+			t.root.AddCommand(c.Command)
+		}
+		if !c.portable && system != "linux" {
+			c.check, c.run = nil, func(context.Context, []string, *problem.List) error { return t.onlyOnLinux(c) }
+		}
 	}
-	return fmt.Errorf("%s runs only on Linux; here you can use check, validate and bootstrap-kubeconfig", name)
+	t.root.Long = overview + t.root.Long
+	if isPlugin() || system != "linux" {
+		t.hideServing(overview)
+	}
+	t.root.SetHelpCommand(t.newHelpCommand())
+	t.root.AddCommand(&cobra.Command{Use: "version", Short: "Print the version.", Run: func(c *cobra.Command, _ []string) { printVersion(c) }})
+	return t
+}
+
+func (t *tree) execute(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+	t.root.SetArgs(append([]string{}, args...)) // for nil, cobra takes the process's
+	t.root.SetOut(stdout)
+	t.root.SetErr(stderr)
+	return t.root.ExecuteContext(ctx)
+}
+
+// find returns the command that args run, and its arguments. It is nil for help and version.
+func (t *tree) find(args []string) (c *command, rest []string) {
+	t.root.InitDefaultHelpCmd()
+	found, rest, _ := t.root.Find(args) // every command takes any words, so this cannot fail
+	if i := slices.IndexFunc(t.all, func(c *command) bool { return c.Command == found }); i >= 0 {
+		return t.all[i], rest
+	}
+	return nil, rest
 }
 
 var commandLike = regexp.MustCompile(`^[A-Za-z][\w-]*$`)
 
-// splitCommand takes the command's name out of args. As with kubectl, the flags
-// that choose a cluster may come before it.
-func splitCommand(args []string) (name string, rest []string) {
-	for i := 0; i < len(args); i++ {
-		flag, _, hasValue := strings.Cut(args[i], "=")
-		switch {
-		case commandLike.MatchString(args[i]):
-			return args[i], slices.Concat(args[:i], args[i+1:])
-		case !slices.Contains([]string{"--kubeconfig", "--context", "--namespace", "-n"}, flag):
-			return "", args
-		case !hasValue:
-			i++
-		}
+// refuseUnknown reports whether the root's args start with what was meant as a command.
+func (t *tree) refuseUnknown(args []string, problems *problem.List) bool {
+	if len(args) == 0 || !commandLike.MatchString(args[0]) {
+		return false
 	}
-	return "", args
+	fix := t.root.flags.SeeHelp()
+	if slices.Contains([]string{"serve", "server", "run", "start", "proxy", "rbacgate", "kube-rbac-proxy"}, args[0]) {
+		fix = "to serve, leave that word out and give only flags"
+	} else if meant := t.root.SuggestionsFor(args[0]); len(meant) > 0 {
+		fix = "did you mean " + strings.Join(meant, " or ") + "?"
+	}
+	problems.AddAs(problem.Unparsed, args[0], "", "unknown command", fix)
+	return true
 }
 
-func findCommand(name string, problems *cli.Problems) (c command, known bool) {
-	names := []string{"help", "version"}
-	for _, c := range commands() {
-		if c.name == name {
-			return c, true
+// newHelpCommand replaces cobra's, which answers an unknown name with the main help.
+func (t *tree) newHelpCommand() *cobra.Command {
+	help := &cobra.Command{Use: "help [COMMAND]", Short: "Print a command's help."}
+	for _, c := range t.all[1:] {
+		help.ValidArgs = append(help.ValidArgs, cobra.CompletionWithDesc(c.Name(), c.Short))
+	}
+	help.RunE = func(_ *cobra.Command, args []string) error {
+		var problems problem.List
+		c, _, _ := t.root.Find(args)
+		if c == t.root.Command && t.refuseUnknown(args, &problems) {
+			return problems.Err()
 		}
-		names = append(names, c.name)
+		return c.Help()
 	}
-	fix := "see " + cli.Program() + " --help"
-	if slices.Contains([]string{"serve", "server", "run", "start", "proxy", "rbacgate", "kube-rbac-proxy"}, name) {
-		fix = "to serve, leave that word out and give only flags"
-	} else if meant := cli.Closest(name, names); meant != "" {
-		fix = "did you mean " + meant + "?"
+	return help
+}
+
+func (t *tree) onlyOnLinux(c *command) error {
+	name := c.Name()
+	if c == t.root {
+		if name = "the gate"; t.gate.wantsVersion() {
+			printVersion(c.Command)
+			return nil
+		}
 	}
-	problems.Add(name, "", "unknown command", fix)
-	return command{}, false
+	return fmt.Errorf("%s runs only on Linux; here you can use check, validate and bootstrap-kubeconfig", name)
+}
+
+// hideServing is for a workstation, where nobody has a use for a page of flags for serving.
+func (t *tree) hideServing(overview string) {
+	t.root.SetHelpFunc(func(c *cobra.Command, _ []string) {
+		_, _ = fmt.Fprint(c.OutOrStdout(), withProgram(overview), "\nEach command has --help.\n")
+	})
+	serve := t.root.RunE
+	t.root.RunE = func(c *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return c.Help()
+		}
+		return serve(c, args)
+	}
+}
+
+func printVersion(c *cobra.Command) {
+	_, _ = fmt.Fprintln(c.OutOrStdout(), "rbacgate", version.String())
 }

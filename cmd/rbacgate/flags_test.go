@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/aymanbagabas/go-udiff"
 
-	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
@@ -30,21 +28,10 @@ func readDoc(t *testing.T, name string) string {
 func help(t *testing.T, command ...string) string {
 	t.Helper()
 	var stdout strings.Builder
-	if err := run(t.Context(), append(command, "--help"), &stdout, io.Discard); !errors.Is(err, cli.ErrHelp) {
+	if err := run(t.Context(), append(command, "--help"), &stdout, io.Discard); err != nil {
 		t.Fatalf("%s --help: %v", command, err)
 	}
 	return stdout.String()
-}
-
-// subcommands are those that the main help lists.
-func subcommands(mainHelp string) []string {
-	_, usage, _ := strings.Cut(mainHelp, "Usage:")
-	usage, _, _ = strings.Cut(usage, "\n\n")
-	var names []string
-	for _, match := range regexp.MustCompile(`\n  rbacgate ([a-z-]+)`).FindAllStringSubmatch(usage, -1) {
-		names = append(names, match[1])
-	}
-	return names
 }
 
 func TestFlagsPage(t *testing.T) {
@@ -54,7 +41,8 @@ func TestFlagsPage(t *testing.T) {
 	mainHelp := help(t)
 	section("rbacgate", mainHelp)
 	_, servingFlags, _ := strings.Cut(mainHelp, "\nListeners and routes:")
-	for _, name := range subcommands(mainHelp) {
+	for _, c := range subcommands() {
+		name := c.Name()
 		text := help(t, name)
 		testkit.Contains(t, text, "Usage:\n  rbacgate "+name, "Example")
 		about, shared := strings.CutSuffix(text, "\nListeners and routes:"+servingFlags)

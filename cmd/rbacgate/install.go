@@ -2,9 +2,7 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"io"
-	"strings"
 
 	"github.com/rbacgate/rbacgate/internal/admin/install"
 	"github.com/rbacgate/rbacgate/internal/cli"
@@ -67,13 +65,4 @@ func runUninstall(ctx context.Context, args []string, stdout, stderr io.Writer) 
 		return err
 	}
 	return install.ThisHost().Uninstall(ctx, &options, stdout)
-}
-
-// printWarnings is for the commands that people run. A variable in --sidecar-arg is for the kubelet to expand.
-func printWarnings(stderr io.Writer, problems *cli.Problems) {
-	for _, warning := range problems.Warnings() {
-		if !strings.HasPrefix(warning, "--sidecar-arg") {
-			fmt.Fprintln(stderr, "warning:", warning)
-		}
-	}
 }

@@ -1,4 +1,8 @@
-// Command rbacgate is a TLS-terminating RBAC sidecar proxy for Kubernetes.
+// Command rbacgate is a TLS-terminating RBAC sidecar proxy for Kubernetes, with the
+// issuer of its certificates and its administrator's tools.
+//
+// This package has the commands, a file for each, and their flags; the gate's own are in
+// flags/gate.go and identity.go. It hands the other packages plain structs.
 package main
 
 import (
@@ -10,22 +14,24 @@ import (
 	"syscall"
 
 	"github.com/rbacgate/rbacgate/internal/admin/validate"
-	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/problem"
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	err := run(ctx, cli.Args(), os.Stdout, os.Stderr)
-	if err == nil || errors.Is(err, cli.ErrHelp) {
-		return
+	if err := run(ctx, arguments(), os.Stdout, os.Stderr); err != nil {
+		fmt.Fprintln(os.Stderr, program()+":", err)
+		os.Exit(exitCode(err))
 	}
-	fmt.Fprintln(os.Stderr, cli.Program()+":", err)
-	if _, ok := errors.AsType[*cli.UsageError](err); ok {
-		os.Exit(2)
+}
+
+func exitCode(err error) int {
+	if _, ok := errors.AsType[*problem.Error](err); ok {
+		return 2
 	}
 	if errors.Is(err, validate.ErrUnknown) {
-		os.Exit(3)
+		return 3
 	}
-	os.Exit(1)
+	return 1
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/fips140"
 	"crypto/x509"
-	"fmt"
 	"io"
 	"log/slog"
 	"slices"
@@ -14,11 +13,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/rbacgate/rbacgate/authn"
-	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/cmd/rbacgate/flags"
 	"github.com/rbacgate/rbacgate/internal/config"
 	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/identity"
 	"github.com/rbacgate/rbacgate/internal/logging"
+	"github.com/rbacgate/rbacgate/internal/problem"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/route"
 	"github.com/rbacgate/rbacgate/internal/server"
@@ -31,68 +31,67 @@ Example, after which /metrics needs permission and /healthz needs nothing:
   rbacgate --secure-listen-address=:8443 --upstream=http://127.0.0.1:8080 \
     --tls-cert-file=tls.crt --tls-private-key-file=tls.key --kubeconfig=gate.conf`
 
-// serving is the checked flags of serve and validate.
+// serving is the gate's flags, for serve and validate, and what they compile to.
 type serving struct {
 	config.Result
 	routes   config.Options
 	oidc     config.OIDC
 	identity identity.Options
-	logging  logging.Options
+	logging  *logging.Options
+	version  string
 	needs    identity.Needs
-	warnings []string
-	flags    *cli.Flags
 }
 
-func newServing(flags *cli.Flags) *serving {
-	s := &serving{flags: flags}
-	s.routes.AddFlags(flags)
-	s.oidc.AddFlags(flags)
-	s.identity.AddFlags(flags)
-	s.logging.AddFlags(flags)
-	logging.AddIgnoredFlags(flags)
+func newServeCommand() (*command, *serving) {
+	c := newCommand("rbacgate [flags]", "Serve.", serveExample)
+	s := servingFlags(c.flags)
+	c.run = func(ctx context.Context, _ []string, problems *problem.List) error {
+		if s.wantsVersion() {
+			printVersion(c.Command)
+			return nil
+		}
+		if s.check(false, problems); problems.Err() != nil {
+			return problems.Err()
+		}
+		return s.serve(ctx, problems.Warnings(), c.OutOrStdout(), c.ErrOrStderr())
+	}
+	return c, s
+}
+
+func servingFlags(set *flags.Set) *serving {
+	s := &serving{}
+	flags.Gate(set, &s.routes)
+	flags.OIDC(set, &s.oidc)
+	s.identity.AddFlags(set)
+	s.logging = logFlags(set)
+	flags.Klog(set)
 	// A string, since Kubernetes programs also take --version=raw.
-	general := flags.Group("General")
-	general.String("version", "false", "Print the version and exit.")
+	general := set.Group("General")
+	general.StringVar(&s.version, "version", "false", "Print the version and exit.")
 	general.Lookup("version").NoOptDefVal = "true"
 	return s
 }
 
-// parse returns cli.ErrHelp if it has printed all that args ask for.
-func (s *serving) parse(args []string, stdout io.Writer, problems *cli.Problems) error {
-	if _, err := s.flags.Parse(args, 0, stdout, problems); err != nil {
-		return err
-	}
-	if s.flags.Value("version") != "false" {
-		_, _ = fmt.Fprintln(stdout, "rbacgate", version.String())
-		return cli.ErrHelp
-	}
-	return nil
-}
+func (s *serving) wantsVersion() bool { return s.version != "false" }
 
-func (s *serving) check(offline bool, problems *cli.Problems) error {
+// check compiles the flags, and reads the files that they name.
+func (s *serving) check(offline bool, problems *problem.List) {
 	s.Result = s.routes.Compile(problems)
 	s.oidc.Validate(&s.routes, problems)
-	s.needs = identity.Needs{NodeIPs: s.NodeIPs, API: s.NeedsAPI, Offline: offline, Plaintext: !slices.ContainsFunc(s.Table.Listeners, func(l *route.Listener) bool { return !l.Plaintext })}
-	s.needs.Elsewhere = s.routes.ReadElsewhere != nil
+	s.needs = identity.Needs{
+		NodeIPs: s.NodeIPs, API: s.NeedsAPI, Offline: offline, Elsewhere: s.routes.ReadElsewhere != nil,
+		Plaintext: !slices.ContainsFunc(s.Table.Listeners, func(l *route.Listener) bool { return !l.Plaintext }),
+	}
 	s.identity.Validate(s.needs, problems)
 	s.logging.Validate(problems)
-	s.warnings = problems.Warnings()
-	return problems.Err()
 }
 
-func runServe(ctx context.Context, args []string, stdout, stderr io.Writer) error {
-	s := newServing(cli.NewFlags("rbacgate", overview()+serveExample))
-	var problems cli.Problems
-	if err := s.parse(args, stdout, &problems); err != nil {
-		return err
-	}
-	if err := s.check(false, &problems); err != nil {
-		return err
-	}
+// serve puts the gate together, and runs it until ctx ends.
+func (s *serving) serve(ctx context.Context, warnings []problem.Problem, stdout, stderr io.Writer) error {
 	log := s.logging.New(stderr)
 	log.Info("starting", "version", version.String(), "fips140", fips140.Enabled())
-	for _, warning := range s.warnings {
-		log.Warn(warning) //nolint:sloglint // the operator's own flags, and no caller's text
+	for _, warning := range warnings {
+		log.Warn(warning.String()) //nolint:sloglint // the operator's own flags, and no caller's text
 	}
 
 	if err := s.narrowNodeIPs(ctx, log); ctx.Err() != nil {
@@ -158,7 +157,7 @@ func (s *serving) narrowNodeIPs(ctx context.Context, log *slog.Logger) error {
 	if err != nil || len(ips) == len(s.NodeIPs) {
 		return err
 	}
-	var problems cli.Problems
+	var problems problem.List
 	s.Result, s.needs.NodeIPs = s.routes.CompileFor(ips, &problems), ips
 	return problems.Err()
 }

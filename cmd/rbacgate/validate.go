@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/rbacgate/rbacgate/internal/admin/validate"
-	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/problem"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
@@ -28,37 +28,39 @@ Examples:
   rbacgate validate --preset=kube-scheduler --node-ip=10.0.0.5
   kubectl get deployments,daemonsets,statefulsets,configmaps -A -o yaml | rbacgate validate -f -`
 
-func runValidate(_ context.Context, args []string, stdout, stderr io.Writer) error {
-	flags := cli.NewFlags("rbacgate validate", validateAbout)
-	files := flags.Group("Manifests").StringArrayP("filename", "f", nil,
+func newValidateCommand() *command {
+	c := newCommand("validate [-f FILE]", "Check flags and files, or the gates in manifests, offline.", validateAbout)
+	c.portable = true
+	files := c.flags.Group("Manifests").StringArrayP("filename", "f", nil,
 		"A `file` or directory of manifests, or - for standard input. Repeatable. Takes no other flag but -R.")
-	recursive := flags.Group("Manifests").BoolP("recursive", "R", false, "Also read the directories below one that -f names.")
-	s := newServing(flags)
-	var problems cli.Problems
-	if err := s.parse(args, stdout, &problems); err != nil {
-		return err
-	}
-	if len(*files) > 0 {
-		for _, name := range flags.Given() {
-			if name != "filename" && name != "recursive" {
-				problems.Add("--"+name, "", "does not go with -f, which takes the flags from the manifests", "leave it out")
-			}
+	recursive := c.flags.Group("Manifests").BoolP("recursive", "R", false, "Also read the directories below one that -f names.")
+	s := servingFlags(c.flags)
+	c.run = func(_ context.Context, _ []string, problems *problem.List) error {
+		if s.wantsVersion() {
+			printVersion(c.Command)
+			return nil
 		}
-		return validateManifests(*files, *recursive, stdout, stderr, &problems)
+		if len(*files) > 0 {
+			for _, name := range c.flags.Given() {
+				if name != "filename" && name != "recursive" {
+					problems.Add("--"+name, "", "does not go with -f, which takes the flags from the manifests", "leave it out")
+				}
+			}
+			return validateManifests(*files, *recursive, c.OutOrStdout(), c.ErrOrStderr(), problems)
+		}
+		if *recursive {
+			problems.AddAs(problem.Missing, "--recursive", "", "goes only with -f", "leave it out")
+		}
+		if s.check(true, problems); problems.Err() != nil {
+			return problems.Err()
+		}
+		c.warn(problems)
+		return route.Print(c.OutOrStdout(), s.Table.Listeners)
 	}
-	if *recursive {
-		problems.Add("--recursive", "", "goes only with -f", "leave it out")
-	}
-	if err := s.check(true, &problems); err != nil {
-		return err
-	}
-	for _, warning := range s.warnings {
-		_, _ = fmt.Fprintln(stderr, "warning:", warning)
-	}
-	return route.Print(stdout, s.Table.Listeners)
+	return c
 }
 
-func validateManifests(names []string, recursive bool, stdout, stderr io.Writer, problems *cli.Problems) error {
+func validateManifests(names []string, recursive bool, stdout, stderr io.Writer, problems *problem.List) error {
 	if err := problems.Err(); err != nil {
 		return err
 	}
@@ -112,31 +114,34 @@ func readManifests(set *validate.Set, name string) error {
 	return set.Read(name, file)
 }
 
-// compileContainer is a validate.Compile.
-func compileContainer(args []string, readConfig files.ReadFunc, problems *cli.Problems) (gate validate.Gate) {
-	var err error
-	switch name, args := splitCommand(args); name {
-	case "":
-		s := newServing(cli.NewFlags("rbacgate", ""))
-		s.routes.ReadElsewhere = readConfig
-		if err = s.parse(args, io.Discard, problems); err == nil {
-			_ = s.check(true, problems) // the verdict lists them
-			gate = validate.Gate{Result: s.Result}
+// compileContainer is a validate.Compile. It takes the arguments as run does.
+func compileContainer(args []string, readConfig files.ReadFunc, problems *problem.List) (gate validate.Gate) {
+	t := newTree("linux")
+	var printsOnly bool
+	switch c, args := t.find(args); {
+	case c == nil:
+		printsOnly = true
+	case c == t.root && t.refuseUnknown(args, problems):
+	case c == t.root:
+		_, err := c.parse(args, problems)
+		if printsOnly = err != nil || t.gate.wantsVersion(); !printsOnly {
+			t.gate.routes.ReadElsewhere = readConfig
+			t.gate.check(true, problems)
+			gate.Result = t.gate.Result
 		}
-	case "approver":
-		_, err = parseApprover(args, io.Discard, problems)
-		gate.Controller = err == nil
-	case "signer":
-		_, err = parseSigner(args, io.Discard, problems)
-		gate.Controller = err == nil
-	case "help", "version":
-		err = cli.ErrHelp
+	case c.check != nil:
+		_, err := c.parse(args, problems)
+		printsOnly, gate.Controller = err != nil, err == nil
+	case c.Name() == "approver":
+		_, err := parseApprover(args, io.Discard, problems)
+		printsOnly, gate.Controller = err != nil, err == nil
+	case c.Name() == "signer":
+		_, err := parseSigner(args, io.Discard, problems)
+		printsOnly, gate.Controller = err != nil, err == nil
 	default:
-		if _, known := findCommand(name, problems); known {
-			gate.Unchecked = name
-		}
+		gate.Unchecked = c.Name()
 	}
-	if err != nil {
+	if printsOnly {
 		problems.Add("args", "", "only print the help or the version", "give the flags to serve with")
 	}
 	return gate

@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"github.com/rbacgate/rbacgate/internal/problem"
 )
 
 // ErrHelp is returned by Parse after it printed the help text.
@@ -17,10 +18,8 @@ var ErrHelp = pflag.ErrHelp
 
 const helpWidth = 110
 
-var variable = regexp.MustCompile(`\$(\([\w.-]+\)|\{[\w:.-]+\}|[A-Z_][A-Z0-9_]+)`)
-
-// Variable returns the first $(NAME), ${NAME} or $NAME that nothing has expanded in text, or "".
-func Variable(text string) string { return variable.FindString(text) }
+// Variable is problem.FindVariable.
+func Variable(text string) string { return problem.FindVariable(text) }
 
 // Flags is one command's flags.
 type Flags struct {
@@ -65,11 +64,6 @@ func (f *Flags) Parse(args []string, maxArgs int, stdout io.Writer, problems *Pr
 		f.parsed.AddFlagSet(group)
 	}
 
-	if len(args) == 2 && args[0] == Complete {
-		f.offerFlags(stdout, args[1])
-		return nil, ErrHelp
-	}
-
 	words, positional := f.understood(args, maxArgs, problems)
 	err := f.parsed.ParseAll(words, func(flag *pflag.Flag, value string) error {
 		f.set(flag, value, problems)
@@ -80,14 +74,14 @@ func (f *Flags) Parse(args []string, maxArgs int, stdout io.Writer, problems *Pr
 		return nil, ErrHelp
 	}
 	if err != nil {
-		problems.AddUnread("", "command line", "", err.Error(), f.seeHelp())
+		problems.AddAs(problem.Unparsed, "command line", "", err.Error(), f.seeHelp())
 	}
 	return positional, nil
 }
 
 func (f *Flags) set(flag *pflag.Flag, value string, problems *Problems) {
-	if name := Variable(value); name != "" {
-		problems.Warn("--"+flag.Name, "", name+" is taken literally; Kubernetes expands only $(NAME), and only if the container's env defines NAME")
+	if name := Variable(value); name != "" && !strings.HasSuffix(flag.Name, "-arg") {
+		problems.WarnAs(problem.Variable, "--"+flag.Name, name, "is taken literally; Kubernetes expands only $(NAME), and only if the container's env defines NAME")
 	}
 	before := flag.Value.String()
 	if err := f.parsed.Set(flag.Name, value); err != nil {
@@ -95,7 +89,7 @@ func (f *Flags) set(flag *pflag.Flag, value string, problems *Problems) {
 			// pflag zeroes a number that it cannot read, which would be reported as too small.
 			_ = flag.Value.Set(before)
 		}
-		problems.AddUnread(flag.Name, "--"+flag.Name, value, "not a valid "+flag.Value.Type(), validExample(flag, f.seeHelp()))
+		problems.AddAs(problem.Unparsed, "--"+flag.Name, value, "not a valid "+flag.Value.Type(), validExample(flag, f.seeHelp()))
 	}
 }
 

@@ -29,12 +29,3 @@ var commandStart = regexp.MustCompile(`(?m)(^  |; |\| )rbacgate `)
 func WithProgram(help string) string {
 	return commandStart.ReplaceAllString(help, "${1}"+Program()+" ")
 }
-
-// Args returns the process's arguments. Under the name that kubectl runs to
-// complete a plugin's words, they are a request for that.
-func Args() []string {
-	if fileName() == "kubectl_complete-rbacgate" {
-		return append([]string{Complete}, os.Args[1:]...)
-	}
-	return os.Args[1:]
-}

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"github.com/rbacgate/rbacgate/internal/problem"
 )
 
 // flagLike takes a word apart as a flag, however it was typed or pasted: what
@@ -24,7 +26,7 @@ func (f *Flags) understood(args []string, maxArgs int, problems *Problems) (flag
 		case len(positional) < maxArgs && !isSwitchValue(previous, word):
 			positional = append(positional, word)
 		default:
-			problems.AddUnread("", "argument", word, "not expected", f.strayFix(previous, word))
+			problems.AddAs(problem.Unparsed, "argument", word, "not expected", f.strayFix(previous, word))
 			astray = true
 		}
 	}
@@ -49,9 +51,9 @@ func (f *Flags) understood(args []string, maxArgs int, problems *Problems) (flag
 			flags, astray = append(flags, word), false
 		// The value of a flag such as --sidecar-arg is itself a flag.
 		case i+1 == len(args) || strings.HasPrefix(args[i+1], "--") && !strings.HasSuffix(flag.Name, "-arg"):
-			problems.AddUnread(flag.Name, word, "", "needs a value", "write --"+flag.Name+"=VALUE")
+			problems.AddAs(problem.Unparsed, word, "", "needs a value", "write --"+flag.Name+"=VALUE")
 		case strings.HasPrefix(args[i+1], "=") && len(word) > 2:
-			problems.AddUnread(flag.Name, word, "", "has a space before its =", "write --"+flag.Name+"=VALUE")
+			problems.AddAs(problem.Unparsed, word, "", "has a space before its =", "write --"+flag.Name+"=VALUE")
 			i, astray = i+1, true
 		default:
 			i++
@@ -82,9 +84,9 @@ func (f *Flags) reportMisspelt(word string, problems *Problems) bool {
 	flag := f.parsed.Lookup(name)
 	switch typed := front + name; {
 	case flag != nil && front == "--":
-		problems.AddUnread(flag.Name, typed, "", "is not followed by = and its value", "write --"+flag.Name+"=VALUE")
+		problems.AddAs(problem.Unparsed, typed, "", "is not followed by = and its value", "write --"+flag.Name+"=VALUE")
 	case flag != nil && (front != "" || end == "="):
-		problems.AddUnread(flag.Name, typed, "", "does not start with two plain hyphens", "write --"+flag.Name)
+		problems.AddAs(problem.Unparsed, typed, "", "does not start with two plain hyphens", "write --"+flag.Name)
 	case name == "" || strings.Trim(front, ` "'\`) == "":
 		return false
 	default:
@@ -92,7 +94,7 @@ func (f *Flags) reportMisspelt(word string, problems *Problems) bool {
 		if meant != "" {
 			fix = "did you mean --" + meant + "?"
 		}
-		problems.AddUnread(meant, typed, "", "unknown flag", fix)
+		problems.AddAs(problem.Unparsed, typed, "", "unknown flag", fix)
 	}
 	return true
 }

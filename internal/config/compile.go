@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/problem"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
@@ -28,32 +28,32 @@ type Result struct {
 // compiler is the state of one Compile.
 type compiler struct {
 	*Options
-	problems *cli.Problems
+	problems *problem.List
 	Result
-	// origins names the flag or key that made each listener.
-	origins []string
+	// origins has the flag or key that made each listener.
+	origins []*value
 }
 
 // Compile reads the files that the options name and builds the route table. The
 // result may be served only if it added nothing to problems.
-func (o *Options) Compile(problems *cli.Problems) Result {
+func (o *Options) Compile(problems *problem.List) Result {
 	c := &compiler{Options: o, problems: problems}
 	c.Table = &route.Table{Settings: c.compileSettings()}
 	c.parseNodeIPs()
 
 	var file fileAuthorization
-	if o.configFile != "" {
+	if o.File != "" {
 		file = c.compileFile()
-	} else if o.reloadConfig {
-		problems.Add("--reload-config", "", "has no file to read", "add --config-file, or leave it out: credentials are always reloaded")
+	} else if o.ReloadFile {
+		problems.AddAs(problem.Missing, "--reload-config", "", "has no file to read", "add --config-file, or leave it out: credentials are always reloaded")
 	}
 	c.compileFlagListeners(file)
 	c.checkPresetsBy()
-	for _, preset := range o.presets {
+	for _, preset := range o.Presets {
 		c.compilePreset(preset)
 	}
-	if len(o.presets) == 0 && o.configFile == "" && !c.hasFlagListener() && o.upstream.URL == "" {
-		problems.Add("--secure-listen-address", "", "nothing to serve", "give it with --upstream, or give --preset or --config-file")
+	if len(o.Presets) == 0 && o.File == "" && !c.hasFlagListener() && o.Upstream.URL == "" {
+		problems.AddAs(problem.Missing, "--secure-listen-address", "", "nothing to serve", "give it with --upstream, or give --preset or --config-file")
 	}
 	c.compileEndpoints()
 	c.checkCollisions()
@@ -62,37 +62,34 @@ func (o *Options) Compile(problems *cli.Problems) Result {
 	for _, listener := range c.Table.Listeners {
 		c.NeedsAPI = c.NeedsAPI || slices.ContainsFunc(listener.Routes, func(r *route.Route) bool { return r.Access == route.Authorized })
 		if u := listener.Upstream; u != nil {
-			u.Timeout = o.upstreamTimeout
+			u.Timeout = o.UpstreamTimeout
 		}
-	}
-	if o.flags.Changed("write-timeout") {
-		c.Table.AllowedWriteTimeout = c.Table.WriteTimeout
 	}
 	c.Table.AskForCertificates = c.TrustClusterCA || o.ClientCAFile != ""
 	return c.Result
 }
 
 // CompileFor is Compile with ips in the place of --node-ip.
-func (o *Options) CompileFor(ips []netip.Addr, problems *cli.Problems) Result {
+func (o *Options) CompileFor(ips []netip.Addr, problems *problem.List) Result {
 	narrowed := *o
-	narrowed.nodeIPs = nil
+	narrowed.NodeAddresses = nil
 	for _, ip := range ips {
-		narrowed.nodeIPs = append(narrowed.nodeIPs, ip.String())
+		narrowed.NodeAddresses = append(narrowed.NodeAddresses, ip.String())
 	}
 	return narrowed.Compile(problems)
 }
 
-func (c *compiler) add(origin string, listener *route.Listener) {
+func (c *compiler) add(origin *value, listener *route.Listener) {
 	c.Table.Listeners = append(c.Table.Listeners, listener)
 	c.origins = append(c.origins, origin)
 }
 
 func (c *compiler) parseNodeIPs() {
-	for _, text := range c.nodeIPs {
+	for _, text := range c.NodeAddresses {
 		ip, err := netip.ParseAddr(strings.TrimSpace(text))
 		switch ip = ip.Unmap(); {
 		case err != nil || ip.IsUnspecified() || ip.IsMulticast():
-			c.problems.AddUnread("node-ip", "--node-ip", text, "not one host's IP address", "write it like 10.0.0.5 or fd00::5, with no port or brackets")
+			c.problems.AddAs(problem.Unparsed, "--node-ip", text, "not one host's IP address", "write it like 10.0.0.5 or fd00::5, with no port or brackets")
 		case !slices.Contains(c.NodeIPs, ip):
 			c.NodeIPs = append(c.NodeIPs, ip)
 		}
@@ -100,15 +97,15 @@ func (c *compiler) parseNodeIPs() {
 }
 
 // addresses expands host:port, where no host means the node IPs if there are any.
-func (c *compiler) addresses(key, address string) []string {
+func (c *compiler) addresses(at *value, address string) []string {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
-		c.problems.Add(key, address, "not host:port", "write it like :8443, 10.0.0.5:8443 or [fd00::5]:8443")
+		at.fail(address, "not host:port", "write it like :8443, 10.0.0.5:8443 or [fd00::5]:8443")
 		return nil
 	}
 	number, err := strconv.ParseUint(port, 10, 16)
 	if err != nil {
-		c.problems.Add(key, address, "the port is not a number up to 65535", "write it like :8443")
+		at.fail(address, "the port is not a number up to 65535", "write it like :8443")
 		return nil
 	}
 	return c.onHost(host, int(number))
@@ -127,21 +124,21 @@ func (c *compiler) onHost(host string, port int) []string {
 
 func (c *compiler) compileEndpoints() {
 	const key = "--proxy-endpoints-port"
-	if c.endpointsPort == 0 {
+	if c.EndpointsPort == 0 {
 		return
 	}
-	if c.endpointsPort < 0 || c.endpointsPort > 65535 {
-		c.problems.Add(key, strconv.Itoa(c.endpointsPort), "not a port", "give a number from 1 to 65535")
+	if c.EndpointsPort < 0 || c.EndpointsPort > 65535 {
+		c.problems.Add(key, strconv.Itoa(c.EndpointsPort), "not a port", "give a number from 1 to 65535")
 		return
 	}
-	host, _, _ := net.SplitHostPort(c.secureAddress) // a bad one is reported with its own listener
+	host, _, _ := net.SplitHostPort(c.SecureAddress) // a bad one is reported with its own listener
 	routes := []*route.Route{
 		{Path: route.Exact("/healthz"), Methods: readMethods(), Access: route.Probe, Target: route.ToLiveness},
 		{Path: route.Exact("/livez"), Methods: readMethods(), Access: route.Probe, Target: route.ToLiveness},
 		{Path: route.Exact("/readyz"), Methods: readMethods(), Access: route.Probe, Target: route.ToReadiness},
 		c.ownMetrics("/metrics"),
 	}
-	c.add(key, &route.Listener{Name: "proxy-endpoints", Addresses: c.onHost(host, c.endpointsPort), Routes: routes})
+	c.add(c.flag(key), &route.Listener{Name: "proxy-endpoints", Addresses: c.onHost(host, c.EndpointsPort), Routes: routes})
 }
 
 func readMethods() []string { return []string{http.MethodGet, http.MethodHead} }
@@ -151,12 +148,12 @@ nextListener: // one problem for each, and not one for each pair
 	for i, listener := range c.Table.Listeners {
 		for j, earlier := range c.Table.Listeners[:i] {
 			if listener.Name == earlier.Name {
-				c.problems.Add(c.origins[i], listener.Name, c.origins[j]+" has a listener of that name too", "give each listener once, under its own name")
+				c.origins[i].fail(listener.Name, c.origins[j].String()+" has a listener of that name too", "give each listener once, under its own name")
 				continue nextListener
 			}
 			for _, address := range listener.Addresses {
 				if anyOverlap(earlier.Addresses, []string{address}) {
-					c.problems.Add(c.origins[i], address, c.origins[j]+" listens there too", "give each listener its own port")
+					c.origins[i].fail(address, c.origins[j].String()+" listens there too", "give each listener its own port")
 					continue nextListener
 				}
 			}

@@ -28,12 +28,11 @@ func printed(t *testing.T, args ...string) string {
 func expectOne(t *testing.T, args []string, want string) {
 	t.Helper()
 	_, problems := testkit.Compile(args...)
-	got, count := "", len(problems.Warnings())
-	if err := problems.Err(); err != nil {
-		got, count = err.Error(), strings.Count(err.Error(), "\n    fix: ")
-	} else if count > 0 {
-		got = "warning: " + strings.Join(problems.Warnings(), "\n")
+	found, prefix := problems.Errors(), ""
+	if len(found) == 0 {
+		found, prefix = problems.Warnings(), "warning: "
 	}
+	got, count := prefix+fmt.Sprint(found), len(found)
 	part, isWarning := strings.CutPrefix(want, "warning: ")
 	if count != 1 || !strings.Contains(got, part) || isWarning != (problems.Err() == nil) {
 		t.Errorf("%q:\ngot  %s\nwant %s", args, got, want)
@@ -85,8 +84,8 @@ func TestFlagProblems(t *testing.T) {
 		{"L --ignore-paths=/a/**", "warning: stops at a slash"},
 		{"L --allow-paths=/teams/{ns}/*", `warning: --allow-paths="{ns}": is taken literally`},
 		{"L --probe-paths=/:app/healthz", "warning: is taken literally"},
-		{"L --ignore-paths=/${APP}/ready", "warning: --ignore-paths: ${APP} is taken literally"},
-		{"L --auth-token-audiences=$(AUDIENCE)", "warning: $(AUDIENCE) is taken literally"},
+		{"L --ignore-paths=/${APP}/ready", `warning: --ignore-paths="${APP}": is taken literally`},
+		{"L --auth-token-audiences=$(AUDIENCE)", `warning: "$(AUDIENCE)": is taken literally`},
 		{"L --probe-paths=/health*", "not a pattern"},
 		{"L --probe-paths=/healthz?verbose", "--probe-paths="},
 

@@ -11,7 +11,7 @@ import (
 // curves takes and refuses the same lists as Kubernetes' flag of this name.
 func (c *compiler) curves(minVersion uint16) (curves []tls.CurveID) {
 	const key = "--tls-curve-preferences"
-	for _, number := range c.tlsCurves {
+	for _, number := range c.TLSCurves {
 		curve, text := tls.CurveID(number), strconv.Itoa(int(number)) //nolint:gosec // the first case refuses what does not fit
 		switch {
 		case int32(curve) != number || strings.HasPrefix(curve.String(), "CurveID("):

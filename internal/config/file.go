@@ -29,18 +29,17 @@ func (c *compiler) compileFile() (authorization fileAuthorization) {
 	if errors.Is(err, ErrUnseen) {
 		return authorization
 	} else if err != nil {
-		c.problems.Add("--config-file", c.configFile, err.Error(), "give a readable file")
+		c.problems.Add("--config-file", c.File, err.Error(), "give a readable file")
 		return authorization
 	}
 	node, err := parseYAML(data)
 	if err != nil {
-		c.problems.Add("--config-file", c.configFile, err.Error(),
+		c.problems.Add("--config-file", c.File, err.Error(),
 			`write one YAML document that starts with "apiVersion: `+fileAPIVersion+`", or with "authorization:" as for kube-rbac-proxy`)
 		return authorization
 	}
 	ours := isOurs(node)
-	root := &value{source: &source{file: c.configFile, problems: c.problems, anyCase: !ours}, line: 1, node: node}
-	root.prepare(node)
+	root := &value{source: &source{file: c.File, problems: c.problems, anyCase: !ours}, line: 1, node: node}
 	if !ours {
 		return c.compileAuthorizationFile(root)
 	}
@@ -85,7 +84,7 @@ func (c *compiler) compileListener(v *value) {
 		spec["name"].fail(listener.Name, "is missing, or not a DNS label", "use lower-case letters, digits and hyphens")
 	}
 	if address := spec["address"].text(); !spec["address"].invalid {
-		listener.Addresses = c.addresses(spec["address"].String(), address)
+		listener.Addresses = c.addresses(spec["address"], address)
 	}
 	listener.Upstream = c.compileFileUpstream(spec["upstream"])
 
@@ -108,7 +107,7 @@ func (c *compiler) compileListener(v *value) {
 		}
 	}
 	slices.SortStableFunc(listener.Routes, func(a, b *route.Route) int { return a.Path.Compare(b.Path) })
-	c.add(v.String(), listener)
+	c.add(v, listener)
 }
 
 func (c *compiler) compileFileUpstream(v *value) *route.Upstream {
@@ -121,15 +120,12 @@ func (c *compiler) compileFileUpstream(v *value) *route.Upstream {
 		}
 		return filepath.Join(filepath.Dir(v.file), text)
 	}
-	spec := upstreamSpec{
+	spec := Upstream{
 		URL: fields["url"].text(), CAFile: path("caFile"), InsecureSkipVerify: fields["insecureSkipVerify"].boolean(),
 		ClientCertFile: path("clientCertFile"), ClientKeyFile: path("clientKeyFile"),
 		Credential: fields["credential"].text(), H2C: fields["h2c"].boolean(),
 	}
-	if fields["url"].invalid {
-		return &route.Upstream{}
-	}
-	return c.compileUpstream(spec, func(key string) string { return fields[key].String() })
+	return c.compileUpstream(spec, func(key string) *value { return fields[key] })
 }
 
 // compileRoute returns one route, or one for each of its rules.

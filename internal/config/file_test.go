@@ -3,6 +3,7 @@ package config_test
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -65,8 +66,8 @@ func TestFileProblems(t *testing.T) {
 		{route, route + "    <<: text\n", "merge only other mappings"},
 		{route, route + "    resource: {resource: pods, subresources: log}\n", "subresources: unknown key"},
 		{route, route + "    resource: {resource: pods, subresource: }\n", "warning: resource.subresource: has no value"},
-		{route, route + "    resource: {resource: pods, namespace: $(POD_NAMESPACE)}\n", "warning: $(POD_NAMESPACE) is taken literally"},
-		{route, route + "    alwaysAllow: {users: ['system:serviceaccount:${NS}:a']}\n", "warning: users[0]: ${NS} is taken literally"},
+		{route, route + "    resource: {resource: pods, namespace: $(POD_NAMESPACE)}\n", `warning: "$(POD_NAMESPACE)": is taken literally`},
+		{route, route + "    alwaysAllow: {users: ['system:serviceaccount:${NS}:a']}\n", `warning: users[0]="${NS}": is taken literally`},
 		{route, route + "    alwaysAllow: {users: ['system:serviceaccount:a:*']}\n", "warning: not as a wildcard"},
 		{upstream, upstream + "    caFile:\n", "warning: :8: listeners[0].upstream.caFile: has no value"},
 		{"/metrics", "/teams/{ns}/**", `warning: path="{ns}": is taken literally`},
@@ -132,11 +133,11 @@ func TestAuthorizationFileProblems(t *testing.T) {
 		{"static: [{user: {name: a}, path: /x, verb: ''}]", "warning: verb: is empty, so it matches anything"},
 		{"static: [{user: {name: a}, path: /x, verb: }]", "warning: verb: has no value"},
 		{"static: [{user: {name: a}, path: /x/*}]", "warning: not as a wildcard"},
-		{"static: [{user: {name: $USER}, path: /x}]", "warning: $USER is taken literally"},
+		{"static: [{user: {name: $USER}, path: /x}]", `warning: "$USER": is taken literally`},
 		{"resourceAttributes: ", "warning: resourceAttributes: has no value"},
 		{"resourceAttributes: {resource: pods, subresource: }", "warning: subresource: has no value"},
-		{"resourceAttributes: {resource: pods, namespace: $(POD_NAMESPACE)}", "warning: $(POD_NAMESPACE) is taken literally"},
-		{byQuery + "resourceAttributes: {resource: pods, name: '$(POD)-{{ .Value }}'}", "warning: $(POD) is taken literally"},
+		{"resourceAttributes: {resource: pods, namespace: $(POD_NAMESPACE)}", `warning: "$(POD_NAMESPACE)": is taken literally`},
+		{byQuery + "resourceAttributes: {resource: pods, name: '$(POD)-{{ .Value }}'}", `warning: "$(POD)": is taken literally`},
 		{"rewrites: {byQuery: {name: ns}}", "byQuery: unknown key"},
 		{"static: [{user: {name: a}}]", "needs either a path or resourceRequest"},
 		{"static: [~]", "needs either a path or resourceRequest"},
@@ -191,6 +192,38 @@ func TestVerbOfResourceAttributesIsNeededToo(t *testing.T) {
 		if got := printed(t, args...); strings.Contains(got, `with the verb "`+want+`"`) != (want != "") {
 			t.Errorf("%s: the table is %s", text, got)
 		}
+	}
+}
+
+//nolint:misspell // the subject of the test
+func TestMisspeltKeyIsOneProblem(t *testing.T) {
+	const theirs = `authorization: {resourceAttributes: {resource: pods, namespace: "{{ .Value }}"}, rewrites: {byQueryParameter: {name: ns}},
+  static: [{user: {name: ada}, resourceRequest: true}]}`
+	for typo, key := range map[string]string{
+		"upsteam": "upstream", "route": "routes", "pth": "path", "URL": "url", "adress": "address", "nmae": "name", "listener": "listeners",
+	} {
+		file := testkit.File(t, strings.Replace(ourFile, key+":", typo+":", 1))
+		expectOne(t, []string{"--config-file=" + file}, "did you mean "+key+"?")
+	}
+	for typo, written := range map[string]string{
+		"authorisation:": "authorization:", "resourceAttribute:": "resourceAttributes:", "byQueryParam:": "byQueryParameter:",
+		"nmae: ns": "name: ns", "resourceRequests:": "resourceRequest:", "nmae: ada": "name: ada",
+	} {
+		key, _, _ := strings.Cut(written, ":")
+		expectOne(t, listenerFlags("--config-file="+testkit.File(t, strings.Replace(theirs, written, typo, 1))), "did you mean "+key+"?")
+	}
+}
+
+func TestProblemInAFileHasItsPlaceAndCode(t *testing.T) {
+	file := testkit.File(t, "authorization:\n  rewrites: {byHttpHeader: {name: X-Ns}}\n  resourceAttributes: {resource: '{{ .Other }}', name: $(POD)}\n")
+	_, problems := testkit.Compile(listenerFlags("--config-file=" + file)...)
+	var got []string
+	for _, p := range append(problems.Errors(), problems.Warnings()...) {
+		got = append(got, fmt.Sprint(p.File == file, " ", p.Line, " ", p.Key, " ", p.Code, " ", p.Value))
+	}
+	want := []string{"true 3 authorization.resourceAttributes.resource Template {{ .Other }}", "true 3 authorization.resourceAttributes.name Variable $(POD)"}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 

@@ -1,123 +1,59 @@
-// Package config compiles flags, presets and config files into a route table,
-// and reports all that is wrong with them.
+// Package config compiles a gate's settings, presets and config file into a route
+// table, and reports all that is wrong with them. It reads the files that they name,
+// and neither listens nor calls anything.
 package config
 
 import (
 	"time"
 
-	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/files"
-	"github.com/rbacgate/rbacgate/internal/preset"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
-// Options are the flags that say what to serve, and how.
+// Options say what to serve, and how, in the user's own words. They are valid once
+// Compile has found no problem. docs/flags.md describes each.
 type Options struct {
-	// Reviews, Audiences, ClientCAFile and ReloadInterval are valid once Compile
-	// has found no problem.
-	Reviews        review.Options
-	Audiences      []string
-	ClientCAFile   string
-	ReloadInterval time.Duration
+	// A listener for Upstream, as kube-rbac-proxy has it.
+	SecureAddress, InsecureAddress      string
+	Upstream                            Upstream
+	AllowPaths, IgnorePaths, ProbePaths []string
+
+	// Listeners for Kubernetes' components. PresetsBy is ByPath or ByComponent.
+	Presets       []string
+	PresetsBy     string
+	NodeAddresses []string
+
+	// File has more listeners or, in kube-rbac-proxy's format, what Upstream's callers need.
+	File       string
+	ReloadFile bool
+
+	// EndpointsPort, unless 0, serves the gate's own health and metrics.
+	EndpointsPort int
+
+	ClientCAFile string
+	Audiences    []string
+	Reviews      review.Options
 	// AuditLogPath is empty if there is to be no audit log.
 	AuditLogPath string
 
-	// ReadElsewhere, if set, says that the flags are for a container and not for this
-	// machine. It reads the config file, and no other file is read.
+	// Settings go into the table, with the fields below compiled into them.
+	Settings        route.Settings
+	TLSMinVersion   string
+	TLSCipherSuites []string
+	TLSCurves       []int32
+	// HTTP2Frame is brought within what HTTP/2 allows, so 0 is the smallest.
+	HTTP2Streams, HTTP2Buffer, HTTP2Frame uint32
+
+	UpstreamTimeout time.Duration
+	ReloadInterval  time.Duration
+	// KeyIsGiven says that the serving key is the user's, and so may be RSA.
+	KeyIsGiven bool
+
+	// ReadElsewhere, if set, says that the options are for a container and not for this
+	// machine. It reads File, and no other file is read.
 	ReadElsewhere files.ReadFunc
 
-	flags *cli.Flags
-
-	secureAddress, insecureAddress      string
-	endpointsPort                       int
-	presets, nodeIPs                    []string
-	presetsBy                           string
-	configFile                          string
-	allowPaths, ignorePaths, probePaths []string
-	upstream                            upstreamSpec
-
-	reloadConfig bool
-	// configData, if set, stands for the content of configFile.
+	// configData, if set, stands for the content of File.
 	configData *[]byte
-
-	settings               route.Settings
-	upstreamTimeout        time.Duration
-	tlsMinVersion          string
-	tlsCipherSuites        []string
-	tlsCurves              []int32
-	http2Streams, http2Max uint32
-}
-
-// AddFlags registers the options.
-func (o *Options) AddFlags(flags *cli.Flags) {
-	o.flags = flags
-	o.addRouteFlags()
-	o.addCallerFlags()
-	o.addServingFlags()
-}
-
-func (o *Options) addRouteFlags() {
-	fs := o.flags.Group("Listeners and routes")
-	fs.StringVar(&o.secureAddress, "secure-listen-address", "", "Address to serve --upstream on, over HTTPS. With no host: each --node-ip, or else every interface.")
-	fs.StringVar(&o.insecureAddress, "insecure-listen-address", "", "Address to serve --upstream on, over plain HTTP. Tokens cross the network readable.")
-	fs.StringSliceVar(&o.allowPaths, "allow-paths", nil, "Patterns (path.Match) of the only paths that can be authorized. Others get 404. Default: every path.")
-	fs.StringSliceVar(&o.ignorePaths, "ignore-paths", nil, "Patterns (path.Match) of paths that anyone may use, with no credential.")
-	fs.StringSliceVar(&o.probePaths, "probe-paths", route.HealthPaths(), "Paths whose status, and nothing more, anyone may get. With --allow-paths, none by default.")
-	fs.StringSliceVar(&o.presets, "preset", nil, "Component to front on the node IPs, as NAME or NAME:PORT; repeatable: "+preset.Names()+
-		". local:PORT or local:PORT/PATH fronts any plain-HTTP metrics on loopback.")
-	fs.StringVar(&o.presetsBy, "authorize-presets-by", byPath,
-		"What a preset's metrics and the gate's own need: \"path\" is get on the path, such as /metrics; \"component\" is get on components/metrics in the API group rbacgate.internal, under the preset's name, local-PORT or rbacgate.")
-	fs.StringSliceVar(&o.nodeIPs, "node-ip", nil, "This node's addresses, IPv4 and IPv6.")
-	fs.StringVar(&o.configFile, "config-file", "", "File of listeners and routes (apiVersion: rbacgate/v1), or kube-rbac-proxy's authorization file.")
-	fs.BoolVar(&o.reloadConfig, "reload-config", false, "Apply changes to --config-file with no restart, except those to listeners' names and addresses. It is checked every --tls-reload-interval.")
-	fs.IntVar(&o.endpointsPort, "proxy-endpoints-port", 0, "HTTPS port for the gate's own /healthz, /livez, /readyz and authorized /metrics, on the host of --secure-listen-address.")
-
-	fs = o.flags.Group("Upstream")
-	fs.StringVar(&o.upstream.URL, "upstream", "", "Where to forward to: an http://, https:// or unix:// URL.")
-	fs.StringVar(&o.upstream.CAFile, "upstream-ca-file", "", "CAs that verify an https upstream. Default: the system's.")
-	fs.BoolVar(&o.upstream.InsecureSkipVerify, "upstream-insecure-skip-verify", false, "Do not verify the upstream. Only for a literal loopback address.")
-	fs.StringVar(&o.upstream.ClientCertFile, "upstream-client-cert-file", "", "Client certificate to present to the upstream, except on probes. Also that of the kube-apiserver-health preset.")
-	fs.StringVar(&o.upstream.ClientKeyFile, "upstream-client-key-file", "", "Key of --upstream-client-cert-file. May be the same file.")
-	fs.StringVar(&o.upstream.Credential, "upstream-credential", "", "\"self\" presents the gate's own credential on authorized GET and HEAD requests. Needs --allow-paths.")
-	fs.BoolVar(&o.upstream.H2C, "upstream-force-h2c", false, "Speak HTTP/2 without TLS to the upstream, as gRPC servers expect.")
-	fs.DurationVar(&o.upstreamTimeout, "upstream-timeout", 0, "How long an upstream may take to start its reply. Default: for as long as the caller waits.")
-}
-
-func (o *Options) addCallerFlags() {
-	fs := o.flags.Group("Callers")
-	fs.StringVar(&o.ClientCAFile, "client-ca-file", "", "CAs whose client certificates are accepted. Default: the API server's with a --preset, else none.")
-	fs.StringSliceVar(&o.Audiences, "auth-token-audiences", nil, "Accept only tokens meant for one of these. Default: those meant for the API server.")
-	headers := &o.settings.IdentityHeaders
-	fs.BoolVar(&headers.Enabled, "auth-header-fields-enabled", false, "Tell the upstream the authorized caller's name and groups, in headers.")
-	fs.StringVar(&headers.User, "auth-header-user-field-name", "x-remote-user", "Header for the caller's name.")
-	fs.StringVar(&headers.Groups, "auth-header-groups-field-name", "x-remote-groups", "Header for the caller's groups.")
-	fs.StringVar(&headers.Separator, "auth-header-groups-field-separator", "|", "Text between the groups in that header.")
-	fs.StringSliceVar(&o.settings.PassHeaders, "pass-headers", nil, "Headers that reach the upstream though the gate would remove them, such as X-Forwarded-Access-Token. Any caller can then set them.")
-	fs.StringVar(&o.AuditLogPath, "audit-log-path", "", "File that gets an audit.k8s.io/v1 Event for each decision on an authorized route; - is standard output. Default: no audit log.")
-
-	fs = o.flags.Group("Reviews")
-	fs.DurationVar(&o.Reviews.TokenTTL, "token-cache-ttl", review.DefaultTokenTTL, "How long an accepted token is remembered, and never past its expiry. With OIDC, how long the issuer's keys are.")
-	fs.DurationVar(&o.Reviews.AllowTTL, "authorized-cache-ttl", review.DefaultAllowTTL, "How long a granted permission is remembered.")
-	fs.DurationVar(&o.Reviews.DenyTTL, "unauthorized-cache-ttl", review.DefaultDenyTTL, "How long a rejected token or a denial is remembered.")
-	fs.DurationVar(&o.Reviews.Grace, "outage-grace", 0, "While the API server cannot answer, how long after their last review a token and a permission stay good.")
-	fs.Float32Var(&o.Reviews.QPS, "kube-api-qps", 0, "Most reviews a second, for renewals and again for new tokens and permissions. Default: only the built-in limits.")
-	fs.IntVar(&o.Reviews.Burst, "kube-api-burst", 0, "Burst for --kube-api-qps. Default: 10.")
-}
-
-func (o *Options) addServingFlags() {
-	fs := o.flags.Group("TLS and HTTP/2")
-	fs.StringVar(&o.tlsMinVersion, "tls-min-version", "VersionTLS12", "Oldest TLS version to accept: VersionTLS12 or VersionTLS13.")
-	fs.StringSliceVar(&o.tlsCipherSuites, "tls-cipher-suites", nil, "Suites for TLS 1.2, by their IANA names. Default: those with ECDHE and an AEAD.")
-	fs.Int32SliceVar(&o.tlsCurves, "tls-curve-preferences", nil, "Key exchanges to accept, by IANA number and in any order, such as 4588 (X25519MLKEM768), 29 (X25519) and 23 (P-256). With none: all that Go has.")
-	fs.DurationVar(&o.ReloadInterval, "tls-reload-interval", 10*time.Second, "How often certificates, CAs, kubeconfigs and tokens are checked for changes.")
-	fs.BoolVar(&o.settings.HTTP2.Disable, "http2-disable", false, "Serve only HTTP/1.1.")
-	fs.Uint32Var(&o.http2Streams, "http2-max-concurrent-streams", 100, "Most requests at once on an HTTP/2 connection.")
-	fs.Uint32Var(&o.http2Max, "http2-max-size", 128<<10, "Bytes buffered of each HTTP/2 upload. If given, also the largest frame, which is otherwise 16 KiB.")
-
-	fs = o.flags.Group("Limits")
-	fs.IntVar(&o.settings.MaxConnections, "max-connections", 1024, "Most connections from callers. Past it, the oldest that was never allowed a request is closed, else the longest idle, else the new one.")
-	fs.IntVar(&o.settings.MaxHeaderBytes, "max-header-bytes", 64<<10, "Largest request line and headers.")
-	fs.DurationVar(&o.settings.WriteTimeout, "write-timeout", 30*time.Second, "How long a caller may take none of its reply before it is cut off. Unless this is given, a caller who was allowed has no limit.")
-	fs.DurationVar(&o.settings.ShutdownTimeout, "shutdown-timeout", 25*time.Second, "How long requests and streams in flight get to finish after SIGTERM.")
 }

@@ -9,17 +9,18 @@ import (
 
 	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/preset"
+	"github.com/rbacgate/rbacgate/internal/problem"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
-// The values of --authorize-presets-by.
+// The values of Options.PresetsBy.
 const (
-	byPath      = "path"
-	byComponent = "component"
+	ByPath      = "path"
+	ByComponent = "component"
 )
 
 func (c *compiler) hasPreset(name string) bool {
-	return slices.ContainsFunc(c.presets, func(text string) bool { return text == name || strings.HasPrefix(text, name+":") })
+	return slices.ContainsFunc(c.Presets, func(text string) bool { return text == name || strings.HasPrefix(text, name+":") })
 }
 
 func (c *compiler) compilePreset(text string) {
@@ -36,8 +37,8 @@ func (c *compiler) compilePreset(text string) {
 		c.problems.Add("--preset", text, err.Error(), fix)
 		return
 	}
-	if len(c.nodeIPs) == 0 {
-		c.problems.Add("--preset", text, "has no address to listen on", "add --node-ip; in a pod, take it from status.hostIPs")
+	if len(c.NodeAddresses) == 0 {
+		c.problems.AddAs(problem.Missing, "--preset", text, "has no address to listen on", "add --node-ip; in a pod, take it from status.hostIPs")
 		return
 	}
 	listener := &route.Listener{Name: p.Name, Upstream: &route.Upstream{Network: "tcp", Unverified: p.Secure}}
@@ -73,14 +74,14 @@ func (c *compiler) compilePreset(text string) {
 		listener.Upstream.Addresses = append(listener.Upstream.Addresses, c.onHost(ip.String(), p.Port)...)
 	}
 	listener.Upstream.URL = &url.URL{Scheme: p.Scheme(), Host: listener.Upstream.Addresses[0]}
-	c.add("--preset", listener)
+	c.add(c.flag("--preset"), listener)
 }
 
 // metricsRoute serves path to those who may read the component's metrics. If
 // presets are authorized by path, that takes permission on authorizeAs.
 func (c *compiler) metricsRoute(path, component, authorizeAs string) *route.Route {
 	r := &route.Route{Path: route.Exact(path), Methods: readMethods()}
-	if c.presetsBy == byComponent {
+	if c.PresetsBy == ByComponent {
 		r.Resource = &route.Resource{
 			APIGroup: route.Literal("rbacgate.internal"), Resource: route.Literal("components"),
 			Subresource: route.Literal("metrics"), Name: route.Literal(component),
@@ -101,10 +102,10 @@ func (c *compiler) ownMetrics(path string) *route.Route {
 func (c *compiler) checkPresetsBy() {
 	const key = "--authorize-presets-by"
 	switch {
-	case c.presetsBy != byPath && c.presetsBy != byComponent:
-		c.problems.Add(key, c.presetsBy, "unknown value", "use path or component")
-	case c.presetsBy == byComponent && len(c.presets) == 0:
-		c.problems.Add(key, c.presetsBy, "applies only to --preset", "leave it out; --config-file can tie an upstream to a resource")
+	case c.PresetsBy != ByPath && c.PresetsBy != ByComponent:
+		c.problems.Add(key, c.PresetsBy, "unknown value", "use path or component")
+	case c.PresetsBy == ByComponent && len(c.Presets) == 0:
+		c.problems.Add(key, c.PresetsBy, "applies only to --preset", "leave it out; --config-file can tie an upstream to a resource")
 	}
 }
 
@@ -117,17 +118,17 @@ func (c *compiler) checkLoops() {
 		for i, other := range c.Table.Listeners {
 			// checkCollisions has reported one that is on the preset's own addresses too.
 			if anyOverlap(front.Upstream.Addresses, other.Addresses) && !anyOverlap(front.Addresses, other.Addresses) {
-				c.problems.Add("--preset", front.Name, c.origins[i]+" listens on its loopback port, so the gate would front itself", "give each listener its own port")
+				c.problems.Add("--preset", front.Name, c.origins[i].String()+" listens on its loopback port, so the gate would front itself", "give each listener its own port")
 			}
 		}
 	}
 }
 
 func (c *compiler) setHealthCertificate(u *route.Upstream) {
-	u.APIServerHealth, u.CertFile, u.KeyFile = true, c.upstream.ClientCertFile, c.upstream.ClientKeyFile
+	u.APIServerHealth, u.CertFile, u.KeyFile = true, c.Upstream.ClientCertFile, c.Upstream.ClientKeyFile
 	switch {
 	case u.CertFile == "" || u.KeyFile == "":
-		c.problems.Add("--preset", preset.APIServerHealth, "has no client certificate to probe with",
+		c.problems.AddAs(problem.Missing, "--preset", preset.APIServerHealth, "has no client certificate to probe with",
 			"add --upstream-client-cert-file and --upstream-client-key-file, for a user in no group")
 	case c.ReadElsewhere == nil:
 		if _, err := files.KeyPair(u.CertFile, u.KeyFile)(files.Read); err != nil {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/problem"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
@@ -26,12 +26,12 @@ type Reloader struct {
 // Watch passes apply the table of each good version. Such a table has the
 // settings of Started, and listeners of the same names on the same addresses.
 func (r *Reloader) Watch(apply func(*route.Table) error) {
-	if !r.Options.reloadConfig {
+	if !r.Options.ReloadFile {
 		return
 	}
-	file := r.Options.configFile
+	file := r.Options.File
 	r.Files.WatchConfig(file, r.Started.file, r.Metrics, func(data []byte) error {
-		var problems cli.Problems
+		var problems problem.List
 		pinned := *r.Options
 		pinned.configData = &data
 		next := pinned.CompileFor(r.Started.NodeIPs, &problems)
@@ -45,8 +45,8 @@ func (r *Reloader) Watch(apply func(*route.Table) error) {
 			return err
 		}
 		for _, warning := range problems.Warnings() {
-			if strings.HasPrefix(warning, file) { // those of flags were logged at the start
-				r.Log.Warn(warning) //nolint:sloglint // the operator's own file, and no caller's text
+			if warning.File != "" { // those of flags were logged at the start
+				r.Log.Warn(warning.String()) //nolint:sloglint // the operator's own file, and no caller's text
 			}
 		}
 		return nil
@@ -59,9 +59,9 @@ func (c *compiler) readConfigFile() (data []byte, err error) {
 	case c.configData != nil:
 		return *c.configData, nil
 	case c.ReadElsewhere != nil:
-		return c.ReadElsewhere(c.configFile)
+		return c.ReadElsewhere(c.File)
 	default:
-		c.file, err = files.Read(c.configFile)
+		c.file, err = files.Read(c.File)
 		return c.file, err
 	}
 }

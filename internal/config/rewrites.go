@@ -3,6 +3,7 @@ package config
 import (
 	"slices"
 
+	"github.com/rbacgate/rbacgate/internal/problem"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
@@ -30,9 +31,9 @@ func templateResource(attributes map[string]*value) (resource *route.Resource, u
 		text := field.rawText()
 		template, err := route.ParseTemplate(text)
 		if err != nil {
-			field.fail(text, err.Error(), `use only text and {{ .Value }}`)
+			field.failAs(problem.Template, text, err.Error(), `use only text and {{ .Value }}`)
 		}
-		warnOfPlaceholder(field.problems, field.String(), template.Fill(""))
+		field.warnOfPlaceholder(template.Fill(""))
 		used = used || template.HasHoles() || field.invalid
 		return template
 	})
@@ -44,8 +45,8 @@ func (c *compiler) setSources(resource *route.Resource, rewrites *value, sources
 		rewrites.fail("", "names no source of values", "set byQueryParameter.name or byHttpHeader.name")
 	}
 	if header := sources.header.key; resource.Header != "" {
-		c.checkHeaderName(header.String(), resource.Header)
-		identity := c.settings.IdentityHeaders
+		checkHeaderName(header, resource.Header)
+		identity := c.Settings.IdentityHeaders
 		if slices.Contains([]string{route.FoldName(identity.User), route.FoldName(identity.Groups)}, route.FoldName(resource.Header)) {
 			header.fail(resource.Header, "is a header for the caller's identity, which callers cannot set", "use another header")
 		}

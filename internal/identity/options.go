@@ -9,12 +9,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/names"
+	"github.com/rbacgate/rbacgate/internal/problem"
 	"github.com/rbacgate/rbacgate/internal/rotation"
 )
 
@@ -52,7 +53,11 @@ type Needs struct {
 }
 
 // AddFlags registers the options.
-func (o *Options) AddFlags(flags *cli.Flags) {
+func (o *Options) AddFlags(flags interface {
+	Group(string) *pflag.FlagSet
+	Changed(string) bool
+},
+) {
 	o.serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 	o.given = flags.Changed
 
@@ -76,7 +81,7 @@ func (o *Options) AddFlags(flags *cli.Flags) {
 }
 
 // Validate reports bad flags and files. It writes nothing and calls nothing.
-func (o *Options) Validate(needs Needs, problems *cli.Problems) {
+func (o *Options) Validate(needs Needs, problems *problem.List) {
 	o.validateService(problems)
 	o.validateFiles(needs, problems)
 	o.validateSANs(needs, problems)
@@ -107,7 +112,7 @@ func (o *Options) bootstrapFix() string {
 }
 
 // validateService also sets the flags that --service-name stands for.
-func (o *Options) validateService(problems *cli.Problems) {
+func (o *Options) validateService(problems *problem.List) {
 	if o.service == "" {
 		return
 	}
@@ -131,15 +136,15 @@ func (o *Options) validateService(problems *cli.Problems) {
 	o.rotateServing, o.servingSigner = true, names.OwnSigner
 }
 
-func (o *Options) validateFiles(needs Needs, problems *cli.Problems) {
+func (o *Options) validateFiles(needs Needs, problems *problem.List) {
 	switch {
 	case o.certFile == "" && o.keyFile == "", o.service != "":
 	case o.rotateServing:
 		problems.Add("--rotate-server-certificates", "true", "conflicts with --tls-cert-file and --tls-private-key-file", "take the serving certificate from files or from the CSR API, not both")
 	case o.keyFile == "":
-		problems.Add("--tls-cert-file", o.certFile, "has no key", "add --tls-private-key-file")
+		problems.AddAs(problem.Missing, "--tls-cert-file", o.certFile, "has no key", "add --tls-private-key-file")
 	case o.certFile == "":
-		problems.Add("--tls-private-key-file", o.keyFile, "has no certificate", "add --tls-cert-file")
+		problems.AddAs(problem.Missing, "--tls-private-key-file", o.keyFile, "has no certificate", "add --tls-cert-file")
 	case !needs.Elsewhere:
 		pair, err := files.KeyPair(o.certFile, o.keyFile)(files.Read)
 		if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Path != o.certFile {
@@ -152,13 +157,13 @@ func (o *Options) validateFiles(needs Needs, problems *cli.Problems) {
 	}
 }
 
-func (o *Options) validateSANs(needs Needs, problems *cli.Problems) {
+func (o *Options) validateSANs(needs Needs, problems *problem.List) {
 	sans, bad := o.servingSANs(needs)
 	for _, san := range bad {
 		problems.Add("--serving-sans", san, "not one host's IP address or DNS name", "write it like 10.0.0.5, fd00::5 or metrics.example.com, with no wildcard, port or brackets")
 	}
 	if o.rotateServing && o.service == "" && len(bad) == 0 && len(sans.List()) == 0 {
-		problems.Add("--rotate-server-certificates", "true", "there is no address to request a certificate for", "add --node-ip or --serving-sans, or in an ordinary pod give --service-name")
+		problems.AddAs(problem.Missing, "--rotate-server-certificates", "true", "there is no address to request a certificate for", "add --node-ip or --serving-sans, or in an ordinary pod give --service-name")
 	}
 }
 
@@ -187,7 +192,7 @@ func isDNSName(name string) bool {
 	return len(validation.IsDNS1123Subdomain(name)) == 0 && strings.Trim(name, "0123456789.") != ""
 }
 
-func (o *Options) validateRotation(problems *cli.Problems) {
+func (o *Options) validateRotation(problems *problem.List) {
 	if o.bootstrapKubeconfig != "" && !o.rotateClient {
 		problems.Add("--bootstrap-kubeconfig", o.bootstrapKubeconfig, "is only for requesting a client certificate", "add --rotate-certificates, or give the file as --kubeconfig")
 	}
@@ -217,11 +222,11 @@ func (o *Options) validateRotation(problems *cli.Problems) {
 	}
 }
 
-func (o *Options) validateInternalOnly(needs Needs, problems *cli.Problems) {
+func (o *Options) validateInternalOnly(needs Needs, problems *problem.List) {
 	switch {
 	case !o.internalOnly:
 	case len(needs.NodeIPs) == 0:
-		problems.Add("--internal-ips-only", "true", "has no address to choose from", "add --node-ip")
+		problems.AddAs(problem.Missing, "--internal-ips-only", "true", "has no address to choose from", "add --node-ip")
 	case o.bootstrapKubeconfig != "":
 		problems.Add("--internal-ips-only", "true", "conflicts with --bootstrap-kubeconfig, whose credential is only for requests", "list only internal addresses in --node-ip instead")
 	case len(validation.IsDNS1123Subdomain(o.node)) > 0:
@@ -229,7 +234,7 @@ func (o *Options) validateInternalOnly(needs Needs, problems *cli.Problems) {
 	}
 }
 
-func validateSigner(flag, signer, builtIn string, problems *cli.Problems) {
+func validateSigner(flag, signer, builtIn string, problems *problem.List) {
 	domain, path, _ := strings.Cut(signer, "/")
 	switch {
 	case !isDNSName(domain) || !strings.Contains(domain, ".") || len(signer) > 571 || path == "" || strings.Contains(path, "/"):
@@ -239,7 +244,7 @@ func validateSigner(flag, signer, builtIn string, problems *cli.Problems) {
 	}
 }
 
-func (o *Options) validateAccess(needs Needs, problems *cli.Problems) {
+func (o *Options) validateAccess(needs Needs, problems *problem.List) {
 	found, err := o.loadAccess(files.Read)
 	if failed, ok := errors.AsType[*fileError](err); ok {
 		problems.Add(failed.flag, failed.path, failed.err.Error(), failed.fix)

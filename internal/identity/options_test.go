@@ -2,6 +2,7 @@ package identity
 
 import (
 	"encoding/base64"
+	"fmt"
 	"io"
 	"net/netip"
 	"os"
@@ -50,7 +51,7 @@ func validate(options *Options, needs Needs) (errors, warnings string) {
 	if err := problems.Err(); err != nil {
 		errors = err.Error()
 	}
-	return errors, strings.Join(problems.Warnings(), "\n")
+	return errors, strings.Trim(fmt.Sprint(problems.Warnings()), "[]")
 }
 
 func TestValidate(t *testing.T) {

@@ -7,29 +7,23 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/problem"
 )
 
 // debugVerbosity is where -v starts to log every request.
 const debugVerbosity = 4
 
-// Options are the logging flags.
+// Options say what the log looks like.
 type Options struct {
-	format    string
-	verbosity int32
-}
-
-// AddFlags registers the options.
-func (o *Options) AddFlags(flags *cli.Flags) {
-	fs := flags.Group("Logging")
-	fs.StringVar(&o.format, "log-format", "text", "Format of the log on standard error: text or json.")
-	fs.Int32VarP(&o.verbosity, "v", "v", 0, "Verbosity. From 4, routine events and allowed requests are logged too.")
+	// Format is "json", or else the log is text.
+	Format    string
+	Verbosity int32
 }
 
 // Validate reports bad values.
-func (o *Options) Validate(problems *cli.Problems) {
-	if o.format != "text" && o.format != "json" {
-		problems.Add("--log-format", o.format, "unknown format", "use text or json")
+func (o *Options) Validate(problems *problem.List) {
+	if o.Format != "text" && o.Format != "json" {
+		problems.Add("--log-format", o.Format, "unknown format", "use text or json")
 	}
 }
 
@@ -40,11 +34,11 @@ func (o *Options) Validate(problems *cli.Problems) {
 // up they print request bodies, and a TokenReview's body is a token.
 func (o *Options) New(w io.Writer) *slog.Logger {
 	options := &slog.HandlerOptions{Level: slog.LevelInfo}
-	if o.verbosity >= debugVerbosity {
+	if o.Verbosity >= debugVerbosity {
 		options.Level = slog.LevelDebug
 	}
 	handler := func(options *slog.HandlerOptions) slog.Handler {
-		if o.format == "json" {
+		if o.Format == "json" {
 			return slog.NewJSONHandler(w, options)
 		}
 		return slog.NewTextHandler(w, options)

@@ -1,7 +1,6 @@
 package logging_test
 
 import (
-	"io"
 	"log/slog"
 	"strings"
 	"testing"
@@ -13,35 +12,21 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"k8s.io/klog/v2"
 
-	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/logging"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
-func parse(args string) (*logging.Options, error) {
-	var options logging.Options
-	var problems cli.Problems
-	flags := cli.NewFlags("tool", "")
-	options.AddFlags(flags)
-	logging.AddIgnoredFlags(flags)
-	_, _ = flags.Parse(strings.Fields(args), 0, io.Discard, &problems)
-	options.Validate(&problems)
-	return &options, problems.Err()
-}
-
 func TestFormatsAndVerbosity(t *testing.T) {
 	t.Cleanup(klog.ClearLogger)
-	for args, want := range map[string]struct {
+	for options, want := range map[logging.Options]struct {
 		record string
 		debug  bool
 	}{
-		"":                            {`user="a\nlevel=ERROR"`, false},
-		"-v=3 --logtostderr=true":     {`user="a\nlevel=ERROR"`, false},
-		"--v 4 --log_dir=/var/log":    {`user="a\nlevel=ERROR"`, true},
-		"--log-format=json --v=10000": {`"user":"a\nlevel=ERROR"`, true},
+		{Format: "text"}:                   {`user="a\nlevel=ERROR"`, false},
+		{Format: "text", Verbosity: 3}:     {`user="a\nlevel=ERROR"`, false},
+		{Format: "text", Verbosity: 4}:     {`user="a\nlevel=ERROR"`, true},
+		{Format: "json", Verbosity: 10000}: {`"user":"a\nlevel=ERROR"`, true},
 	} {
-		options, err := parse(args)
-		testkit.Check(t, err)
 		var text testkit.Log
 		log := options.New(&text)
 		log.Info("refused", logging.Text("user", "a\nlevel=ERROR"))
@@ -53,11 +38,8 @@ func TestFormatsAndVerbosity(t *testing.T) {
 		got := text.String()
 		testkit.Contains(t, got, want.record, "from a library")
 		if strings.Contains(got, "routine") != want.debug || strings.Contains(got, "request body") {
-			t.Errorf("%q logs:\n%s", args, got)
+			t.Errorf("%+v logs:\n%s", options, got)
 		}
-	}
-	if _, err := parse("--log-format=xml"); err == nil {
-		t.Error("xml was accepted")
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -16,9 +15,11 @@ import (
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/spf13/cobra"
 
-	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/cmd/rbacgate/flags"
 	"github.com/rbacgate/rbacgate/internal/config"
+	"github.com/rbacgate/rbacgate/internal/problem"
 	"github.com/rbacgate/rbacgate/internal/review"
 )
 
@@ -55,12 +56,13 @@ func Write(t testing.TB, path, content string) {
 }
 
 // Compile reads serving flags as the command does.
-func Compile(args ...string) (config.Result, *cli.Problems) {
+func Compile(args ...string) (config.Result, *problem.List) {
 	var options config.Options
-	problems := &cli.Problems{}
-	flags := cli.NewFlags("rbacgate", "")
-	options.AddFlags(flags)
-	_, _ = flags.Parse(args, 0, io.Discard, problems) // fails only for --help
+	problems := &problem.List{}
+	set := flags.Of(&cobra.Command{Use: "rbacgate"})
+	flags.Gate(set, &options)
+	set.Attach()
+	_, _ = set.Parse(args, 0, problems) // fails only for --help
 	return options.Compile(problems), problems
 }
 

@@ -30,7 +30,6 @@ upstream-client-cert-file:string upstream-client-key-file:string upstream-force-
 
 func TestEveryFlagHasTheSameType(t *testing.T) {
 	t.Parallel()
-	equal(t, "flags", len(strings.Fields(theirFlags)), 37)
 	for _, p := range programs() {
 		cmd := gate.Command(t, "--help")
 		if p == theirs {
@@ -76,27 +75,6 @@ func TestAllFlagsTogether(t *testing.T) {
 	client(t, "").Expect("http://"+insecure+"/x", http.StatusUnauthorized)
 	r.WaitLog("--insecure-listen-address", "without TLS")
 	client(t, "").Expect("https://"+proc.Loopback(endpoints)+"/healthz", http.StatusOK)
-}
-
-func TestFlagsAsManifestsWriteThem(t *testing.T) {
-	t.Parallel()
-	for _, line := range []string{
-		"--v=10", "--v=0", "-v=2", "-v 2", "--v 2", "-v2",
-		"--logtostderr", "--logtostderr=true", "--alsologtostderr=false --stderrthreshold=INFO",
-		"--add-dir-header --one-output --skip-headers --skip-log-headers",
-		"--log-dir=/tmp --log_file /tmp/log --log-file-max-size=10 --log-backtrace-at=a.go:1",
-		"--secure-listen-address=[127.0.0.1]:9100", "--secure-listen-address=[::]:9100", "--secure-listen-address :9100",
-		"--secure-listen-address=0.0.0.0:8443 --proxy-endpoints-port=8643", "--upstream=http://localhost:8080", "--upstream=http://[::1]:8080/a/",
-		"--allow-paths=/a --allow-paths=/b", "--allow-paths= --ignore-paths= --auth-token-audiences= --tls-cipher-suites=",
-		"--config-file= --oidc-issuer= --client-ca-file= --tls-min-version=", "--http2-disable=true", "--proxy-endpoints-port=0",
-		"--tls-cipher-suites=TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,TLS_RSA_WITH_AES_128_CBC_SHA256,TLS_AES_128_GCM_SHA256",
-		"--tls-curve-preferences=23,29", "--tls-curve-preferences=4588 --tls-curve-preferences=24",
-		"--version", "--version=raw",
-	} {
-		if got := validate(t, strings.Fields(line)...); got.ExitCode != 0 {
-			t.Errorf("%s: %s", line, got.Stderr)
-		}
-	}
 }
 
 func TestHTTP2FlagsReachTheClient(t *testing.T) {

@@ -31,16 +31,6 @@ func TestVersion(t *testing.T) {
 	}
 }
 
-func TestHelp(t *testing.T) {
-	t.Parallel()
-	help := succeed(t, "--help")
-	expectText(t, help, "Example", "--secure-listen-address", "--preset", "\nServing certificate:\n", "\nLogging:\n")
-	for _, command := range []string{"validate", "approver", "bootstrap-kubeconfig", "install", "uninstall", "check"} {
-		expectText(t, help, command)
-		expectText(t, succeed(t, command, "--help"), "rbacgate "+command, "Example")
-	}
-}
-
 func TestValidateIsOffline(t *testing.T) {
 	t.Parallel()
 	// The upstream's address is also the one to listen on, so binding it would fail.
@@ -51,18 +41,6 @@ func TestValidateIsOffline(t *testing.T) {
 	expectUntouched(t, upstream)
 	if requests := shared.T(t).Requests(user); len(requests) > 0 {
 		t.Errorf("the API server was called: %v", requests)
-	}
-}
-
-func TestPresetPorts(t *testing.T) {
-	t.Parallel()
-	for name, want := range map[string]string{
-		"kube-scheduler":          "https://127.0.0.2:10259, https://[::1]:10259 -> https://127.0.0.1:10259",
-		"kube-controller-manager": "https://127.0.0.2:10257, https://[::1]:10257 -> https://127.0.0.1:10257",
-		"etcd":                    "https://127.0.0.2:2381, https://[::1]:2381 -> http://127.0.0.1:2381",
-		"kube-proxy":              "https://127.0.0.2:10249, https://[::1]:10249 -> http://127.0.0.1:10249",
-	} {
-		expectText(t, succeed(t, "validate", "--preset="+name, "--node-ip="+nodeIP+",::1"), "listener "+name+": "+want)
 	}
 }
 
@@ -120,24 +98,4 @@ func TestBadFlags(t *testing.T) {
 		key, _, _ := strings.Cut(bad[0], "=")
 		t.Run(key, func(t *testing.T) { expectProblems(t, append(good[:len(good):len(good)], bad...), key) })
 	}
-}
-
-func TestEveryProblemIsListed(t *testing.T) {
-	t.Parallel()
-	config := configFile(t, `
-- name: app
-  address: "127.0.0.1:0"
-  upstream: {url: "gopher://%s"}
-  routes:
-  - {path: metrics}
-  - {path: /a, access: open}
-  - {path: /b, alwaysAllow: {}}`, proc.Loopback(proc.FreePort()))
-	expectProblems(t, []string{config, "--kubeconfig=" + shared.Kubeconfig, "--log-format=xml", "--tls-min-version=1.2", "--lisen=x"},
-		"7 problems", `--log-format="xml"`, `--tls-min-version="1.2"`, "--lisen", "config.yaml",
-		`upstream.url="gopher://`, `routes[0].path="metrics"`, `routes[1].access="open"`, "routes[2].alwaysAllow")
-}
-
-func TestNoArguments(t *testing.T) {
-	t.Parallel()
-	expectProblems(t, nil, "--secure-listen-address", "--preset", "--config-file")
 }

@@ -38,22 +38,3 @@ func TestKubectlPlugin(t *testing.T) {
 		expectText(t, result.Stdout+result.Stderr, want)
 	}
 }
-
-func TestBashCompletion(t *testing.T) {
-	t.Parallel()
-	const script = `source <(rbacgate completion bash); COMP_WORDS=(rbacgate "$@") COMP_CWORD=$#; _rbacgate rbacgate; echo "${COMPREPLY[*]}"`
-	for typed, want := range map[string]string{
-		"c":                   "check completion",
-		"--secure":            "--secure-listen-address",
-		"check --pre":         "--preflight",
-		"--context x val":     "validate",
-		"completion z":        "zsh",
-		"check --kubeconfig ": "", // so bash offers files
-		"--logtostd":          "",
-	} {
-		result := onPath(t, "bash", append([]string{"-c", script, "bash"}, strings.Split(typed, " ")...)...)
-		if result.Stdout != want+"\n" || result.Stderr != "" {
-			t.Errorf("%q: got %+v, want %q", typed, result, want)
-		}
-	}
-}

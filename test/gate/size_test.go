@@ -1,6 +1,7 @@
 package gate_test
 
 import (
+	"bytes"
 	"os"
 	"os/exec"
 	"slices"
@@ -36,7 +37,6 @@ func TestHeavyPackagesStayOut(t *testing.T) {
 		"google.golang.org/grpc/...",
 		// These are large, or stop the linker from dropping unused methods.
 		"k8s.io/api/core/v1",
-		"text/template",
 		"html/template",
 		"net/http/pprof",
 	} {
@@ -45,6 +45,19 @@ func TestHeavyPackagesStayOut(t *testing.T) {
 		if i := slices.IndexFunc(linked, matches); i >= 0 {
 			t.Errorf("%s is linked; `go mod why %[1]s` shows a way to it", linked[i])
 		}
+	}
+}
+
+// cobra imports text/template. Only a call of its executor makes the linker keep every method.
+func TestTemplateExecutorStaysOut(t *testing.T) {
+	t.Parallel()
+	binary, err := os.ReadFile(gate.Binary(t))
+	must(t, err)
+	if !bytes.Contains(binary, []byte("text/template/parse.(*Tree).Parse")) {
+		t.Fatal("the binary does not name its functions")
+	}
+	if bytes.Contains(binary, []byte("text/template.(*state).walk")) {
+		t.Error("it is linked; give cobra a function in place of a template")
 	}
 }
 

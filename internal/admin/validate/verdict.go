@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/rbacgate/rbacgate/internal/admin/pod"
-	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/config"
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/problem"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
@@ -27,7 +27,7 @@ type Gate struct {
 
 // Compile checks arguments as the binary does at start, but reads only the config
 // file, and that with readConfig. Its Gate has a Table only if the arguments serve.
-type Compile func(args []string, readConfig files.ReadFunc, problems *cli.Problems) Gate
+type Compile func(args []string, readConfig files.ReadFunc, problems *problem.List) Gate
 
 // Verdict is what is known about one container.
 type Verdict struct {
@@ -75,7 +75,7 @@ func Of(c *Container, compile Compile) *Verdict {
 
 func judge(c *Container, words, unknown []string, tooLong error, compile Compile) *Verdict {
 	v := &Verdict{container: c, flags: pod.ParseFlags(words)}
-	var problems cli.Problems
+	var problems problem.List
 	switch {
 	case c.Malformed != nil:
 		problems.Add("the pod", "", c.Malformed.Error(), "correct that field; numbers and true or false need quotes in args and env")
@@ -100,8 +100,8 @@ func judge(c *Container, words, unknown []string, tooLong error, compile Compile
 	hangsOnUnknown := func(text string) bool {
 		return slices.ContainsFunc(unknown, func(name string) bool { return strings.Contains(text, name) })
 	}
-	v.problems = slices.DeleteFunc(problems.Errors(), hangsOnUnknown)
-	v.warnings = slices.DeleteFunc(problems.Warnings(), hangsOnUnknown)
+	v.problems = slices.DeleteFunc(texts(problems.Errors()), hangsOnUnknown)
+	v.warnings = slices.DeleteFunc(texts(problems.Warnings()), hangsOnUnknown)
 	for _, name := range unknown {
 		v.unknowns = append(v.unknowns, name+": the manifests do not give its value")
 	}
@@ -117,6 +117,13 @@ func judge(c *Container, words, unknown []string, tooLong error, compile Compile
 	return v
 }
 
+func texts(problems []problem.Problem) (texts []string) {
+	for _, p := range problems {
+		texts = append(texts, p.String())
+	}
+	return texts
+}
+
 func (v *Verdict) readConfig(name string) ([]byte, error) {
 	data, err := v.container.File(name)
 	if _, unseen := errors.AsType[UnseenError](err); unseen {
@@ -127,7 +134,7 @@ func (v *Verdict) readConfig(name string) ([]byte, error) {
 }
 
 // checkFiles asks only for a volume. Certificates are often filled in after the manifests are applied.
-func (v *Verdict) checkFiles(problems *cli.Problems) {
+func (v *Verdict) checkFiles(problems *problem.List) {
 	var files []string
 	for _, flag := range []string{"tls-cert-file", "tls-private-key-file", "client-ca-file", "oidc-ca-file", "kubeconfig"} {
 		files = append(files, v.flag(flag))
@@ -161,7 +168,7 @@ func (v *Verdict) checkFiles(problems *cli.Problems) {
 	}
 }
 
-func (v *Verdict) checkHooks(problems *cli.Problems) {
+func (v *Verdict) checkHooks(problems *problem.List) {
 	for _, hook := range v.container.Hooks() {
 		switch {
 		case inImage(hook.Program):
@@ -173,9 +180,9 @@ func (v *Verdict) checkHooks(problems *cli.Problems) {
 	}
 }
 
-func (v *Verdict) checkPod(problems *cli.Problems) {
+func (v *Verdict) checkPod(problems *problem.List) {
 	for _, flag := range []string{"secure-listen-address", "insecure-listen-address"} {
-		if name := cli.Variable(v.flag(flag)); name != "" {
+		if name := problem.FindVariable(v.flag(flag)); name != "" {
 			problems.Add("--"+flag, v.flag(flag), "nothing expands "+name, "write it as $(NAME), and define NAME in the container's env")
 		} else if strings.Contains(v.flag(flag), ",") {
 			problems.Add("--"+flag, v.flag(flag), "has several addresses", "give them in --node-ip, and only the port here")

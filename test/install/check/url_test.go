@@ -218,7 +218,7 @@ func TestBadInputIsRefusedAllAtOnce(t *testing.T) {
 			[]string{"--preflight", "--service-account=a/b", "--output=yaml", "--concurrency=0", "--namespace=a/b"},
 			[]string{"scrapes nothing", "give text or json", "must be from 1 to 512", "not a namespace's name"},
 		},
-		{[]string{"--ca-file=$(CA)"}, []string{"warning: --ca-file: $(CA) is taken literally"}},
+		{[]string{"--ca-file=$(CA)"}, []string{"warning: --ca-file=\"$(CA)\": is taken literally"}},
 		{[]string{"https://me:secret@" + closed}, []string{"holds a user or password"}},
 		{[]string{"--service-account=a/b", "--token-file=" + empty}, []string{"cannot be used with", "no cluster is configured"}},
 		{[]string{"--kubeconfig=" + empty + ".missing"}, []string{"empty.missing"}},
