@@ -280,7 +280,7 @@ func TestOthersRequestsAreNotExamined(t *testing.T) {
 
 func TestManualListsTheRules(t *testing.T) {
 	var listed, want []string
-	for line := range strings.Lines(string(must(os.ReadFile("../../docs/signer.md")))) {
+	for line := range strings.Lines(string(must(os.ReadFile("../../docs/issuer.md")))) {
 		if cells := strings.Split(strings.ReplaceAll(line, "`", ""), " | "); len(cells) == 5 && (cells[3] == string(denied) || cells[3] == string(pending)) {
 			listed = append(listed, strings.Trim(strings.Join(cells[:4], " "), "| "))
 		}
@@ -290,6 +290,6 @@ func TestManualListsTheRules(t *testing.T) {
 		want = append(want, strings.Join([]string{rule.name, rule.reason, scopes[rule.scope], string(rule.otherwise)}, " "))
 	}
 	if !slices.Equal(listed, want) {
-		t.Errorf("docs/signer.md lists\n%q, want\n%q", listed, want)
+		t.Errorf("docs/issuer.md lists\n%q, want\n%q", listed, want)
 	}
 }

@@ -31,7 +31,7 @@ const RulesPassed = "RbacgateApproved"
 
 // The rule that a certificate request failed, as the reason of its Denied or
 // Failed condition, or of the Event about a request that waits. These are for
-// programs; docs/signer.md explains each.
+// programs; docs/issuer.md explains each.
 const (
 	RuleRequester        = "Requester"
 	RuleTrustedAccount   = "TrustedAccount"

@@ -26,8 +26,8 @@ import (
 const (
 	inOurNamespace = "--namespace=" + chart.Namespace
 	forgetCA       = "# Make kubectl forget"
-	caPage         = "signer.md"
-	revokePage     = "on-call.md"
+	caPage         = "issuer.md"
+	revokePage     = "operations.md"
 )
 
 // The cluster signs tokens with an RSA key, as kubeadm's does, and has the last release's manifest.

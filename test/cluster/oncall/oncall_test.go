@@ -1,4 +1,4 @@
-// Package oncall runs the commands of docs/on-call.md on a kubeadm node, while
+// Package oncall runs the commands of docs/operations.md on a kubeadm node, while
 // callers on a second host use the Service.
 package oncall
 
@@ -114,7 +114,7 @@ func revoke(s service) {
 	stream.WaitLog(`"created":true`)
 	pods := s.pods()
 	s.follow("kubectl delete clusterrolebinding")
-	s.Await("sh", "-c", `[ "$(`+chart.Documented(s.t, "on-call.md", "kubectl auth can-i")+`)" = no ]`)
+	s.Await("sh", "-c", `[ "$(`+chart.Documented(s.t, "operations.md", "kubectl auth can-i")+`)" = no ]`)
 	s.Eventually(func() error {
 		if !stream.Exited() {
 			return errors.New("the stream goes on")
@@ -135,7 +135,7 @@ func (s service) in(t *testing.T) service {
 // follow runs the page's block that starts with prefix. replacements are old and new texts in turn.
 func (s service) follow(prefix string, replacements ...string) string {
 	s.t.Helper()
-	return s.Run("bash", "-euo", "pipefail", "-c", strings.NewReplacer(replacements...).Replace(chart.Documented(s.t, "on-call.md", prefix)))
+	return s.Run("bash", "-euo", "pipefail", "-c", strings.NewReplacer(replacements...).Replace(chart.Documented(s.t, "operations.md", prefix)))
 }
 
 func (s service) apply(path string, replacements ...string) {

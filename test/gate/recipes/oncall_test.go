@@ -12,7 +12,7 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
-const onCallPage = "docs/on-call.md"
+const onCallPage = "docs/operations.md"
 
 // onCall does the kubelet's part in the page's commands. test/cluster/oncall runs them with a real one.
 func onCall(t *testing.T) {
