@@ -298,11 +298,11 @@ func TestEveryDocumentedDifferenceIsReported(t *testing.T) {
 	} {
 		all = append(all, names(validateText(t, manifests), reported)...)
 	}
-	tables, _, _ := strings.Cut(readDoc(t, "migrating.md"), "\n## Caches")
+	_, tables, _ := strings.Cut(readDoc(t, "configuration.md")+readDoc(t, "migrating.md"), "\n## Differences from kube-rbac-proxy\n")
 	documented := names(tables, "(?m)^\\| `([a-z][a-z0-9-]+)` \\|")
 	for _, name := range slices.Concat(all, documented) {
 		if !slices.Contains(all, name) || !slices.Contains(documented, name) {
-			t.Errorf("%s needs both a row in docs/migrating.md and a place in internal/admin/validate/differences.go", name)
+			t.Errorf("%s needs both a row in docs/configuration.md and a place in internal/admin/validate/differences.go", name)
 		}
 	}
 }

@@ -175,7 +175,7 @@ func testKubectl(t *testing.T, c *cluster.Cluster) {
 		{"# From own to cluster", "daemonset.yaml", []string{"ConfigMap/rbacgate-ca", "Secret/rbacgate-ca"}},
 		{"# From cluster to own", "own-ca.yaml", nil},
 	} {
-		follow(t, c, checkout, "install.md", move.steps)
+		follow(t, c, checkout, "cluster-ca.md", move.steps)
 		want := without(append(shipped(t, move.manifest).Names(), move.kept...), []string{"Namespace/" + chart.Namespace})
 		if got := installed(t, c); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 			t.Errorf("%s leaves %q, and lacks %q", move.steps, without(got, want), without(want, got))

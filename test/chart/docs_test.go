@@ -14,7 +14,7 @@ import (
 
 func TestDocumentedValuesTakeEffect(t *testing.T) {
 	t.Parallel()
-	m := chart.Render(t, chart.Documented(t, "install.md", "certificates: {authority: cluster}")+chart.Documented(t, "monitoring.md", "monitoring:"))
+	m := chart.Render(t, chart.Documented(t, "cluster-ca.md", "certificates: {authority: cluster}")+chart.Documented(t, "monitoring.md", "monitoring:"))
 	for _, want := range []string{"--allowed-cidrs=10.0.0.0/16", "--denied-cidrs=10.0.0.100/32", "kind: ServiceMonitor", "kind: PrometheusRule", "grafana_dashboard"} {
 		if !strings.Contains(m.Text, want) {
 			t.Errorf("the manifests lack %q", want)
@@ -25,7 +25,7 @@ func TestDocumentedValuesTakeEffect(t *testing.T) {
 func TestDocumentedSidecarIsValid(t *testing.T) {
 	t.Parallel()
 	var containers []corev1.Container
-	if err := yaml.UnmarshalStrict([]byte(chart.Documented(t, "install.md", "- name: rbacgate")), &containers); err != nil {
+	if err := yaml.UnmarshalStrict([]byte(chart.Documented(t, "sidecar.md", "- name: rbacgate")), &containers); err != nil {
 		t.Fatal(err)
 	}
 	result := gate.Run(t, append([]string{"validate"}, containers[0].Args...)...)

@@ -26,8 +26,7 @@ import (
 const (
 	inOurNamespace = "--namespace=" + chart.Namespace
 	forgetCA       = "# Make kubectl forget"
-	caPage         = "issuer.md"
-	revokePage     = "operations.md"
+	operationsPage = "operations.md"
 )
 
 // The cluster signs tokens with an RSA key, as kubeadm's does, and has the last release's manifest.
@@ -53,12 +52,12 @@ func TestOperations(t *testing.T) {
 func testRestore(t *testing.T, c *cluster.Cluster) {
 	h, dir := c.T(t), t.TempDir()
 	expectSameCA := makeCA(t, c, chart.Namespace)
-	follow(t, c, dir, caPage, "# Back up")
-	if try(t, c, dir, caPage, "# Back up").ExitCode == 0 {
+	follow(t, c, dir, operationsPage, "# Back up")
+	if try(t, c, dir, operationsPage, "# Back up").ExitCode == 0 {
 		t.Error("a second backup replaced the first")
 	}
 	empty := func() {
-		follow(t, c, dir, caPage, `kubectl patch secret rbacgate-ca --namespace=rbacgate-system --type=merge --patch='{"data":null}'`)
+		follow(t, c, dir, operationsPage, `kubectl patch secret rbacgate-ca --namespace=rbacgate-system --type=merge --patch='{"data":null}'`)
 	}
 	saved := h.Kubectl("create", "secret", "generic", "rbacgate-ca", inOurNamespace, "--dry-run=client", "--output=json",
 		"--from-file=tls.crt="+filepath.Join(dir, "rbacgate-ca.crt"), "--from-file=tls.key="+filepath.Join(dir, "rbacgate-ca.key"))
@@ -67,12 +66,12 @@ func testRestore(t *testing.T, c *cluster.Cluster) {
 		apply := func(file string) { h.Kubectl(append([]string{"apply", "--filename=" + file}, side...)...) }
 		empty()
 		apply(pki.TempFile(t, "saved.json", saved))
-		follow(t, c, dir, caPage, forgetCA)
+		follow(t, c, dir, "../CHANGELOG.md", forgetCA)
 		apply(chart.Path(t, "own-ca.yaml"))
 		expectSameCA()
 
 		empty()
-		follow(t, c, dir, caPage, "# Restore")
+		follow(t, c, dir, operationsPage, "# Restore")
 		apply(chart.Path(t, "own-ca.yaml"))
 		expectSameCA()
 	}
@@ -124,7 +123,7 @@ spec:
 	}
 
 	for _, step := range []string{"kubectl --namespace=rbacgate-system delete secret", "kubectl apply --selector", "kubectl --namespace=rbacgate-system label"} {
-		follow(t, c, checkout, revokePage, step)
+		follow(t, c, checkout, operationsPage, step)
 	}
 	awaitStatus(token(), http.StatusOK)
 	awaitStatus(stolen, http.StatusUnauthorized)

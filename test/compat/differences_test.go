@@ -39,10 +39,10 @@ func differencesIn(t *testing.T, file string) []string {
 func TestEveryDifferenceIsInTheManual(t *testing.T) {
 	t.Parallel()
 	tested := slices.Concat(differencesIn(t, "model_test.go"), differencesIn(t, "differences_test.go"))
-	listed := firstGroups(t, "../../docs/migrating.md", "(?m)^\\| `([a-z][a-z0-9-]+)`(?: \\| .+){3} \\|$")
+	listed := firstGroups(t, "../../docs/configuration.md", "(?m)^\\| `([a-z][a-z0-9-]+)`(?: \\| .+){3} \\|$")
 	for _, name := range slices.Concat(tested, listed) {
 		if !slices.Contains(tested, name) || !slices.Contains(listed, name) {
-			t.Errorf("%q needs both a test and a row in docs/migrating.md", name)
+			t.Errorf("%q needs both a test and a row in docs/configuration.md", name)
 		}
 	}
 	if len(tested) == 0 {

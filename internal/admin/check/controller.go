@@ -82,7 +82,7 @@ func (c *Checker) down(k *controller) *failure {
 		return &failure{cause: "no signer is installed", advice: "install it; the chart and deploy/own-ca.yaml have it beside the DaemonSets, and this has it alone",
 			commands: []string{c.kubectl("apply", "--filename=deploy/signer.yaml")}}
 	case k.deployment == nil:
-		return &failure{cause: "no approver is installed", advice: "install it (docs/install.md), or read each request and, if it is right, pass it to `kubectl certificate approve`",
+		return &failure{cause: "no approver is installed", advice: "install it (docs/cluster-ca.md), or read each request and, if it is right, pass it to `kubectl certificate approve`",
 			commands: []string{c.kubectl("get", "csr", "--selector="+names.UsageLabel)}}
 	case k.deployment.Spec.Replicas == 0:
 		return &failure{cause: "the " + k.role + " is scaled to zero", advice: "start the " + k.role, commands: []string{c.on(k, "scale", "--replicas=1")}}

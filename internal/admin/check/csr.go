@@ -125,7 +125,7 @@ func (c *Checker) explainRequest(ctx context.Context, r *kube.CSR, s service) *f
 	}
 	if r.Status.Conditions.Find(kube.Approved) != nil && !own {
 		f.cause += "Approved, but " + r.Spec.SignerName + " has not signed it"
-		f.advice = "start that signer; the built-in ones are in kube-controller-manager, and need the CA's key (docs/certificates.md)"
+		f.advice = "start that signer; the built-in ones are in kube-controller-manager, and need the CA's key (docs/cluster-ca.md)"
 		f.commands = []string{c.kubectl("logs", "--namespace=kube-system", "--selector=component=kube-controller-manager", "--tail=20")}
 		return f
 	}

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// The shape of --output=json, which docs/troubleshooting.md describes and programs rely on.
+// The shape of --output=json, which docs/configuration.md describes and programs rely on.
 // Fields may be added. Anything else needs a new documentVersion.
 const documentVersion = 1
 

@@ -10,7 +10,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
-// difference is a row of docs/migrating.md.
+// difference is a row of docs/configuration.md.
 type difference struct {
 	name    string
 	touches bool

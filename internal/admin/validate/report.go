@@ -37,7 +37,7 @@ func Report(w io.Writer, set *Set, compile Compile) error {
 	}
 	if compared {
 		fmt.Fprintf(text, "These differences from kube-rbac-proxy depend on callers and upstreams, and can touch any gate:\n  %s\n"+
-			"docs/migrating.md explains each difference by its name.\n\n", strings.Join(general(), ", "))
+			"docs/configuration.md explains each difference by its name.\n\n", strings.Join(general(), ", "))
 	}
 	fmt.Fprintf(text, "With rbacgate's image: %d will start, %d will not, %d unknown.\n", start, stop, unknown)
 

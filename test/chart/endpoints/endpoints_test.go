@@ -28,7 +28,7 @@ func TestContainerdAndNodeExporter(t *testing.T) {
 
 	c := cluster.New(t, cluster.Options{})
 	ports := strings.NewReplacer("1338", fmt.Sprint(containerd), "9100", fmt.Sprint(exporter))
-	values := chart.Own + "signer: {allowedCIDRs: [127.0.0.0/8]}\n" + ports.Replace(chart.Documented(t, "monitoring.md", "endpoints:"))
+	values := chart.Own + "signer: {allowedCIDRs: [127.0.0.0/8]}\n" + ports.Replace(chart.Documented(t, "install.md", "endpoints:"))
 	release := chart.Install(t, c, values)
 	release.AddNode("worker", nodeIP, false)
 	release.StartSigner()

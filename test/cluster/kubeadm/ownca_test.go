@@ -127,13 +127,13 @@ func moveAndMoveBack(c *cluster) {
 	}
 
 	c.step("to own", func(c *cluster) {
-		c.follow("install.md", "# From cluster to own")
+		c.follow("cluster-ca.md", "# From cluster to own")
 		// The scraper keeps its account, and changes only its CA.
 		c.trustOwnCA(namespace)
 		c.awaitScrapes(all...)
 	})
 	c.step("back", func(c *cluster) {
-		c.follow("install.md", "# From own to cluster")
+		c.follow("cluster-ca.md", "# From own to cluster")
 		c.awaitScrapes(all...)
 	})
 }

@@ -138,11 +138,11 @@ func (c *cluster) install(args ...string) string {
 	return output
 }
 
-// moveScheduler follows steps of docs/install.md, with the changes that it gives for static pods.
+// moveScheduler follows steps of docs/cluster-ca.md, with the changes that it gives for static pods.
 func (c *cluster) moveScheduler(steps, authority, manifest, instead string) {
 	c.t.Helper()
 	c.Write("/run/deploy/"+instead, readFile(c.t, chart.Path(c.t, instead)))
-	c.follow("install.md", steps, manifest, instead, "kubectl -n rbacgate-system rollout status daemonsets",
+	c.follow("cluster-ca.md", steps, manifest, instead, "kubectl -n rbacgate-system rollout status daemonsets",
 		fmt.Sprintf("rbacgate install %s --components=%s --authority=%s --timeout=%s", image, scheduler, authority, node.Timeout))
 }
 

@@ -81,9 +81,9 @@ func newClusterWithLastRelease(t *testing.T, authority string) *cluster {
 	return c
 }
 
-// upgradeGates follows docs/install.md and docs/static-pods.md, and returns what install printed.
+// upgradeGates follows docs/operations.md and docs/static-pods.md, and returns what install printed.
 func (c *cluster) upgradeGates() (printed string) {
-	helm := chart.Documented(c.t, "install.md", "helm upgrade rbacgate deploy/chart --namespace=rbacgate-system --reset-then-reuse-values --set=image.tag")
+	helm := chart.Documented(c.t, "operations.md", "helm upgrade rbacgate deploy/chart --namespace=rbacgate-system --reset-then-reuse-values --set=image.tag")
 	helm = strings.NewReplacer("deploy/chart", `"$0"`, "TAG", "dev").Replace(strings.TrimSpace(helm))
 	if c.authority == "own" {
 		c.Run("sh", "-c", helm+" --set=certificates.authority=own", chart.Path(c.t, "chart"))

@@ -1,4 +1,4 @@
-// Package oncall runs the commands of docs/operations.md on a kubeadm node, while
+// Package oncall runs docs/operations.md and docs/sidecar.md on a kubeadm node, while
 // callers on a second host use the Service.
 package oncall
 
@@ -54,7 +54,7 @@ kubectl create clusterrolebinding prometheus-metrics --clusterrole=metrics --ser
 	web.apply(example.Path(t, "sidecar/app.yaml"), "- --secure-listen-address", "- --audit-log-path=-\n        - --secure-listen-address")
 	certFile, keyFile := ca.Server("app.web.svc").Files(t)
 	n.Run("kubectl", "--namespace=web", "create", "secret", "tls", "app-tls", "--cert="+certFile, "--key="+keyFile)
-	web.follow("kubectl --namespace=web patch")
+	web.follow("sidecar.md", "kubectl --namespace=web patch")
 
 	shop := service{n, t, "shop", "web", "", token}
 	shop.apply(chart.Path(t, "signer.yaml"))
@@ -82,7 +82,7 @@ func rollOut(s service) {
 		callers[name].WaitLog("status")
 	}
 	old := s.pods()
-	s.follow("kubectl --namespace=web rollout restart", "=web", "="+s.namespace, "/app", "/"+s.name)
+	s.follow("sidecar.md", "kubectl --namespace=web rollout restart", "=web", "="+s.namespace, "/app", "/"+s.name)
 	s.Run("kubectl", "--namespace="+s.namespace, "wait", "--for=delete", "--timeout=2m", old[0])
 
 	for name, c := range callers {
@@ -101,7 +101,7 @@ func rollOut(s service) {
 func whoRead(s service) {
 	s.awaitStatus("200")
 	s.Eventually(func() error {
-		output := s.follow("kubectl --namespace=web logs")
+		output := s.follow("operations.md", "kubectl --namespace=web logs")
 		if fields := strings.Fields(output); len(fields) != 4 || !slices.Equal(fields[1:], []string{caller, "10.99.0.2", "/metrics"}) {
 			return fmt.Errorf("the readers are %q", output)
 		}
@@ -113,7 +113,7 @@ func revoke(s service) {
 	stream := s.start("/v3/watch", "--no-buffer", "--data", `{"create_request": {"key": "YQ=="}}`)
 	stream.WaitLog(`"created":true`)
 	pods := s.pods()
-	s.follow("kubectl delete clusterrolebinding")
+	s.follow("operations.md", "kubectl delete clusterrolebinding")
 	s.Await("sh", "-c", `[ "$(`+chart.Documented(s.t, "operations.md", "kubectl auth can-i")+`)" = no ]`)
 	s.Eventually(func() error {
 		if !stream.Exited() {
@@ -133,9 +133,9 @@ func (s service) in(t *testing.T) service {
 }
 
 // follow runs the page's block that starts with prefix. replacements are old and new texts in turn.
-func (s service) follow(prefix string, replacements ...string) string {
+func (s service) follow(page, prefix string, replacements ...string) string {
 	s.t.Helper()
-	return s.Run("bash", "-euo", "pipefail", "-c", strings.NewReplacer(replacements...).Replace(chart.Documented(s.t, "operations.md", prefix)))
+	return s.Run("bash", "-euo", "pipefail", "-c", strings.NewReplacer(replacements...).Replace(chart.Documented(s.t, page, prefix)))
 }
 
 func (s service) apply(path string, replacements ...string) {
