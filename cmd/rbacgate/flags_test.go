@@ -78,8 +78,9 @@ func TestConfigurationPageExamples(t *testing.T) {
 		}
 	}
 
-	flags := help(t)
-	for _, name := range regexp.MustCompile(`--[a-z][a-z0-9-]+`).FindAllString(page, -1) {
+	flags := readDoc(t, "flags.md")
+	ours := regexp.MustCompile(`(?m)^kubectl .*`).ReplaceAllString(page, "")
+	for _, name := range regexp.MustCompile(`--[a-z][a-z0-9-]+`).FindAllString(ours, -1) {
 		if !regexp.MustCompile(name + `[ [\n]`).MatchString(flags) {
 			t.Errorf("the page names %s, which is not a flag", name)
 		}
