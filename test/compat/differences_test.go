@@ -124,6 +124,30 @@ func TestDifferences(t *testing.T) {
 		revoke()
 		return proc.Poll(15*time.Second, s.ended) == nil
 	})
+	differs("write-timeout", false, true, func(t *testing.T, p program) any {
+		cut := make(chan struct{})
+		endless := gate.NewUpstream(t, gate.UpstreamOptions{Handler: func(w http.ResponseWriter, _ *http.Request) {
+			defer close(cut)
+			for range 1024 {
+				if _, err := w.Write(make([]byte, 1<<20)); err != nil {
+					return
+				}
+			}
+		}})
+		fmt.Fprint(p.start(t, open, "--upstream="+endless.URL).dial(t), "GET /open HTTP/1.1\r\nHost: app\r\n\r\n")
+		select {
+		case <-cut:
+			return true
+		case <-time.After(time.Minute):
+			return false
+		}
+	})
+	differs("oidc-reserved-names", 200, 401, func(t *testing.T, p program) any {
+		i := newIssuer(t)
+		r := p.start(t, i.flags(admitAll(t))...)
+		r.eventually(t, i.token(nil), http.StatusOK)
+		return client(t, i.token(claims{"groups": "system:masters"})).Get(r.url + "/x").Status
+	})
 	differs("refusal-text", "Unauthorized\n", "unauthorized: no bearer token or client certificate\n", func(t *testing.T, p program) any {
 		return client(t, "").Get(p.start(t).url + "/x").Body
 	})
