@@ -1,5 +1,6 @@
 // Package kube is a small JSON client for the Kubernetes API, whose credential
-// can be replaced while it is in use.
+// can be replaced while it is in use. It reads and writes k8s.io/api's types, calls
+// one API server, and reads no file but a kubeconfig and those that it names.
 //
 // It takes TLS and authentication from client-go but not its typed clients,
 // which link every API group, nor its request builder, which queues at five
@@ -127,7 +128,7 @@ func (c *Client) call(ctx context.Context, method, path string, in, out any) err
 	if out == nil {
 		return nil
 	}
-	if err := json.Unmarshal(reply, out); err != nil {
+	if err := decode(reply, out); err != nil {
 		return fmt.Errorf("%s %s: reading the reply: %w", method, path, err)
 	}
 	return nil

@@ -45,13 +45,17 @@ func listPage[T any](ctx context.Context, client *Client, path string, each func
 		case key == "metadata":
 			return decoder.Decode(&page)
 		case key == "items":
+			var data json.RawMessage
 			return eachMember(decoder, func() error {
-				var item T
-				err := decoder.Decode(&item)
-				if err == nil {
-					each(&item)
+				if err := decoder.Decode(&data); err != nil {
+					return err
 				}
-				return err
+				var item T
+				if err := decode(data, &item); err != nil {
+					return err
+				}
+				each(&item)
+				return nil
 			})
 		default:
 			return decoder.Decode(new(json.RawMessage))

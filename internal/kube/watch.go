@@ -132,6 +132,6 @@ func (e watchEvent) read(object any) (version string, err error) {
 	var header struct {
 		Metadata struct{ ResourceVersion string }
 	}
-	err = errors.Join(json.Unmarshal(e.Object, &header), json.Unmarshal(e.Object, object))
+	err = errors.Join(json.Unmarshal(e.Object, &header), decode(e.Object, object))
 	return header.Metadata.ResourceVersion, err
 }

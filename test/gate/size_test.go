@@ -36,7 +36,6 @@ func TestHeavyPackagesStayOut(t *testing.T) {
 		"github.com/google/cel-go/...",
 		"google.golang.org/grpc/...",
 		// These are large, or stop the linker from dropping unused methods.
-		"k8s.io/api/core/v1",
 		"html/template",
 		"net/http/pprof",
 	} {
@@ -44,6 +43,12 @@ func TestHeavyPackagesStayOut(t *testing.T) {
 		matches := func(name string) bool { return name == top || tree && strings.HasPrefix(name, top+"/") }
 		if i := slices.IndexFunc(linked, matches); i >= 0 {
 			t.Errorf("%s is linked; `go mod why %[1]s` shows a way to it", linked[i])
+		}
+	}
+	groups := []string{"apps", "authentication", "authorization", "certificates", "core", "discovery"}
+	for _, name := range linked {
+		if group, isAPI := strings.CutPrefix(name, "k8s.io/api/"); isAPI && !slices.Contains(groups, strings.TrimSuffix(group, "/v1")) {
+			t.Errorf("%s is linked, and each API group adds to the binary on every node", name)
 		}
 	}
 }
