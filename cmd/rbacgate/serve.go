@@ -36,7 +36,7 @@ type serving struct {
 	config.Result
 	routes   config.Options
 	oidc     config.OIDC
-	identity identity.Options
+	identity identityFlags
 	logging  *logging.Options
 	version  string
 	needs    identity.Needs
@@ -62,7 +62,7 @@ func servingFlags(set *flags.Set) *serving {
 	s := &serving{}
 	flags.Gate(set, &s.routes)
 	flags.OIDC(set, &s.oidc)
-	s.identity.AddFlags(set)
+	s.identity.declare(set)
 	s.logging = logFlags(set)
 	flags.Klog(set)
 	// A string, since Kubernetes programs also take --version=raw.
@@ -82,7 +82,7 @@ func (s *serving) check(offline bool, problems *problem.List) {
 		NodeIPs: s.NodeIPs, API: s.NeedsAPI, Offline: offline, Elsewhere: s.routes.ReadElsewhere != nil,
 		Plaintext: !slices.ContainsFunc(s.Table.Listeners, func(l *route.Listener) bool { return !l.Plaintext }),
 	}
-	s.identity.Validate(s.needs, problems)
+	s.identity.check(s.needs, problems)
 	s.logging.Validate(problems)
 }
 
@@ -102,7 +102,7 @@ func (s *serving) serve(ctx context.Context, warnings []problem.Problem, stdout,
 
 	metrics := newRegistry()
 	poller := files.NewPoller(s.routes.ReloadInterval, log, metrics)
-	self, err := identity.Load(&s.identity, s.needs, poller, log, metrics)
+	self, err := identity.Load(&s.identity.Options, s.needs, poller, log, metrics)
 	if err != nil {
 		return err
 	}

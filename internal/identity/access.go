@@ -2,6 +2,7 @@ package identity
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -27,6 +28,33 @@ type access struct {
 	remember bool
 }
 
+// reloadAccess publishes a new version of the files. Keepers find it at the end of the same poll.
+func (i *Identity) reloadAccess(read files.ReadFunc) (*access, error) {
+	loaded, err := i.options.loadAccess(read)
+	if err != nil {
+		return nil, err
+	}
+	old := i.access.Load()
+	if old != nil {
+		// A kubeconfig cut short still parses, since its users come last.
+		if old.user != nil && loaded.user == nil && !i.options.RotateClient {
+			return nil, errors.New("the new kubeconfig has no credential")
+		}
+		loaded.inherit(old)
+		defer old.api.Close()
+	}
+	i.access.Store(loaded)
+	if loaded.caWarning != nil {
+		i.log.Warn("a CA bundle has faults", "file", "the API server's CA in "+cmp.Or(i.options.Kubeconfig, i.options.BootstrapKubeconfig, i.options.ServiceAccountDir), "error", loaded.caWarning)
+	}
+	if loaded.remember && loaded.user != nil {
+		if err := saveCluster(i.options.dir(), loaded); err != nil {
+			i.log.Warn("cannot save the API server's address; keep the bootstrap kubeconfig", "error", err)
+		}
+	}
+	return loaded, nil
+}
+
 // fileError blames a flag.
 type fileError struct {
 	flag, path, fix string
@@ -35,52 +63,59 @@ type fileError struct {
 
 func (e *fileError) Error() string { return fmt.Sprintf("%s=%s: %v", e.flag, e.path, e.err) }
 
-const kubeconfigFix = "give a kubeconfig that this user can read and that works with kubectl --kubeconfig"
-
 func (o *Options) loadAccess(read files.ReadFunc) (*access, error) {
-	var bootstrap credentials
-	if o.bootstrapKubeconfig != "" {
-		var err error
-		if bootstrap, err = o.readBootstrap(read); err != nil {
-			return nil, &fileError{"--bootstrap-kubeconfig", o.bootstrapKubeconfig, "make one with rbacgate bootstrap-kubeconfig, readable by this user", err}
-		}
-	}
-	blame := func(err error) error { return err }
-	found, remember, err := bootstrap, false, error(nil)
-	switch {
-	case o.kubeconfig != "":
-		blame = func(err error) error { return &fileError{"--kubeconfig", o.kubeconfig, kubeconfigFix, err} }
-		found, err = readKubeconfig(o.kubeconfig, read)
-	case o.bootstrapKubeconfig != "":
-		blame = func(err error) error {
-			return &fileError{"--bootstrap-kubeconfig", o.bootstrapKubeconfig, "make one with rbacgate bootstrap-kubeconfig, or add --kubeconfig", err}
-		}
-		if remember = true; found.cluster == nil {
-			found, remember, err = o.rememberedCluster(read)
-		}
-		if _, named := errors.AsType[*fileError](err); named {
-			return nil, err
-		}
-	default:
-		found, err = readServiceAccount(o.serviceAccountDir, read)
-	}
+	bootstrap, err := o.readBootstrap(read)
 	if err != nil {
-		return nil, blame(err)
+		return nil, &fileError{"--bootstrap-kubeconfig", o.BootstrapKubeconfig, "make one with rbacgate bootstrap-kubeconfig, readable by this user", err}
 	}
-	if o.bootstrapKubeconfig != "" {
+	found, remember, err := o.findCluster(bootstrap, read)
+	if err != nil {
+		return nil, o.blame(err)
+	}
+	if o.BootstrapKubeconfig != "" {
 		found.user = bootstrap.user
 	}
 	loaded, err := newAccess(found)
 	if err != nil {
-		return nil, blame(err)
+		return nil, o.blame(err)
 	}
-	loaded.remember = remember && o.certDir != ""
+	loaded.remember = remember && o.CertDir != ""
 	return loaded, nil
+}
+
+// findCluster also reports whether only the bootstrap kubeconfig, or its stored copy, names the cluster.
+func (o *Options) findCluster(bootstrap credentials, read files.ReadFunc) (found credentials, remember bool, err error) {
+	switch {
+	case o.Kubeconfig != "":
+		found, err = readKubeconfig(o.Kubeconfig, read)
+	case o.BootstrapKubeconfig == "":
+		found, err = readServiceAccount(o.ServiceAccountDir, read)
+	case bootstrap.cluster != nil:
+		return bootstrap, true, nil
+	default:
+		return o.rememberedCluster(read)
+	}
+	return found, false, err
+}
+
+// blame names the flag that says where the cluster is, unless err names one already.
+func (o *Options) blame(err error) error {
+	switch _, named := errors.AsType[*fileError](err); {
+	case !named && o.Kubeconfig != "":
+		return &fileError{"--kubeconfig", o.Kubeconfig, "give a kubeconfig that this user can read and that works with kubectl --kubeconfig", err}
+	case !named && o.BootstrapKubeconfig != "":
+		return &fileError{"--bootstrap-kubeconfig", o.BootstrapKubeconfig, "make one with rbacgate bootstrap-kubeconfig, or add --kubeconfig", err}
+	default:
+		return err
+	}
 }
 
 // readBootstrap returns nothing if the file is gone, as it should be once used.
 func (o *Options) readBootstrap(read files.ReadFunc) (credentials, error) {
-	found, err := readKubeconfig(o.bootstrapKubeconfig, read)
+	if o.BootstrapKubeconfig == "" {
+		return credentials{}, nil
+	}
+	found, err := readKubeconfig(o.BootstrapKubeconfig, read)
 	if errors.Is(err, fs.ErrNotExist) {
 		return credentials{}, nil
 	}
@@ -96,16 +131,16 @@ func (o *Options) rememberedCluster(read files.ReadFunc) (found credentials, sto
 	if errStored == nil {
 		return found, true, nil
 	}
-	if found, err := readServiceAccount(o.serviceAccountDir, read); err == nil {
+	if found, err := readServiceAccount(o.ServiceAccountDir, read); err == nil {
 		return found, false, nil
 	}
 	const fix = "put a new file from rbacgate bootstrap-kubeconfig at --bootstrap-kubeconfig, or add --kubeconfig"
 	if !errors.Is(errStored, fs.ErrNotExist) {
-		return credentials{}, false, &fileError{"--cert-dir", o.certDir, "restore that file, or " + fix, errStored}
+		return credentials{}, false, &fileError{"--cert-dir", o.CertDir, "restore that file, or " + fix, errStored}
 	}
-	if store := o.store(); store != nil {
+	if store := o.dir(); store != nil {
 		if _, err := store.Load(certdir.Client, read); err == nil {
-			return credentials{}, false, &fileError{"--cert-dir", o.certDir, fix,
+			return credentials{}, false, &fileError{"--cert-dir", o.CertDir, fix,
 				fmt.Errorf("%s is missing, and nothing else says where the API server is", store.ClusterPath())}
 		}
 	}
@@ -114,7 +149,7 @@ func (o *Options) rememberedCluster(read files.ReadFunc) (found credentials, sto
 
 // storedCluster returns what saveCluster kept. Its errors name the file at fault.
 func (o *Options) storedCluster(read files.ReadFunc) (credentials, error) {
-	store := o.store()
+	store := o.dir()
 	if store == nil {
 		return credentials{}, fs.ErrNotExist
 	}
@@ -122,7 +157,7 @@ func (o *Options) storedCluster(read files.ReadFunc) (credentials, error) {
 	if err != nil {
 		return credentials{}, err
 	}
-	found, err := parseKubeconfig(data, o.certDir, read)
+	found, err := parseKubeconfig(data, o.CertDir, read)
 	if err == nil {
 		_, err = found.clusterCA()
 	}
@@ -160,7 +195,7 @@ func (c credentials) clusterCA() (pki.Bundle, error) {
 
 // account returns the service account whose token the gate has, if any.
 func (a *access) account() kube.Account {
-	if a.user == nil {
+	if a == nil || a.user == nil {
 		return kube.Account{}
 	}
 	return kube.AccountOfToken(a.user.auth.Token)

@@ -11,7 +11,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/kube"
-	"github.com/rbacgate/rbacgate/internal/rotation"
+	"github.com/rbacgate/rbacgate/internal/pki"
 )
 
 var errNoAPI = errors.New("the gate has no API server to ask")
@@ -20,7 +20,7 @@ var errNoAPI = errors.New("the gate has no API server to ask")
 // certificate is presented only when a connection opens, so each gets its own.
 type connection struct {
 	access *access
-	cert   *rotation.Certificate
+	cert   *certificate
 	api    *kube.Client
 }
 
@@ -36,13 +36,20 @@ func (i *Identity) Get(ctx context.Context, path string, out any) error {
 }
 
 func (i *Identity) call(do func(*kube.Client) error) error {
-	api, as, err := i.connect()
+	api, as, err := i.ownClient()
 	if err != nil {
 		return err
 	}
 	err = do(api)
-	as.Observe(err)
+	i.observe(as, err)
 	return err
+}
+
+// observe takes the result of a call made with as, which is nil for a credential in files.
+func (i *Identity) observe(as *certificate, err error) {
+	if as != nil && as.observe(err) {
+		i.wake()
+	}
 }
 
 // UpstreamCredential returns the gate's own certificate or else its token, and
@@ -50,11 +57,11 @@ func (i *Identity) call(do func(*kube.Client) error) error {
 // certificate does.
 func (i *Identity) UpstreamCredential() (cert *tls.Certificate, token string, err error) {
 	if i.client != nil {
-		current := i.client.Current()
-		if err := current.Lapsed(); err != nil {
+		current := i.client.certificate()
+		if err := current.lapsed(); err != nil {
 			return nil, "", noCertificate(err)
 		}
-		return current.Pair, "", nil
+		return current.pair, "", nil
 	}
 	switch a := i.access.Load(); {
 	case a == nil || a.user == nil:
@@ -70,7 +77,7 @@ func (i *Identity) UpstreamCredential() (cert *tls.Certificate, token string, er
 	}
 }
 
-// fileCertificate returns the client certificate in --kubeconfig, if the gate acts with one.
+// fileCertificate returns the client certificate in the kubeconfig, if the gate acts with one.
 func (i *Identity) fileCertificate() *tls.Certificate {
 	if a := i.access.Load(); i.client == nil && a != nil && a.user != nil {
 		return a.user.cert
@@ -86,10 +93,10 @@ func isBootstrapToken(token string) bool {
 
 func noCertificate(why error) error { return fmt.Errorf("the gate's own client certificate: %w", why) }
 
-// connect returns a client that acts as the gate and, if that is with a rotated
+// ownClient returns a client that acts as the gate and, if that is with a requested
 // certificate, which. An expired one is still tried, so that an API server that
 // is down keeps looking like an outage.
-func (i *Identity) connect() (*kube.Client, *rotation.Certificate, error) {
+func (i *Identity) ownClient() (*kube.Client, *certificate, error) {
 	if i.client == nil {
 		if a := i.access.Load(); a != nil {
 			return a.api, nil, nil
@@ -98,17 +105,16 @@ func (i *Identity) connect() (*kube.Client, *rotation.Certificate, error) {
 	}
 	i.connectionMu.Lock()
 	defer i.connectionMu.Unlock()
-	a, cert := i.access.Load(), i.client.Current()
+	a, cert := i.access.Load(), i.client.certificate()
 	if cert == nil {
-		return nil, nil, noCertificate(cert.Lapsed())
+		return nil, nil, noCertificate(errMissing)
 	}
 	if old := i.connection; old.access != a || old.cert != cert {
-		pair, err := certdir.Encode(cert.Pair)
+		chain, key, err := pki.EncodeKeyPair(cert.pair)
 		if err != nil {
 			return nil, nil, err
 		}
-		own := &user{auth: &clientcmdapi.AuthInfo{ClientCertificateData: pair, ClientKeyData: pair}}
-		api, err := credentials{cluster: a.cluster, user: own}.connect()
+		api, err := i.connect(credentials{a.cluster, &user{auth: &clientcmdapi.AuthInfo{ClientCertificateData: chain, ClientKeyData: key}}})
 		if err != nil {
 			return nil, nil, err
 		}
@@ -120,26 +126,19 @@ func (i *Identity) connect() (*kube.Client, *rotation.Certificate, error) {
 	return i.connection.api, cert, nil
 }
 
-// connectForServing never bootstraps: the approver grants a serving certificate
-// only to the holder of the node's client certificate.
-func (i *Identity) connectForServing() (*kube.Client, *rotation.Certificate, error) {
-	if i.client != nil {
-		if err := i.client.Current().Lapsed(); err != nil {
-			return nil, nil, noCertificate(err)
-		}
-	}
-	return i.connect()
-}
-
-func (i *Identity) connectForClient() (*kube.Client, *rotation.Certificate, error) {
-	a, current := i.access.Load(), i.client.Current()
-	lapsed := current.Lapsed() != nil
-	switch {
-	case a.user != nil && (lapsed || current.Refused()):
+// clientToRequest is ownClient for the CSR API, and the one place that hands out a
+// credential which can bootstrap. It never does for a serving certificate, which the
+// approver grants only to the holder of the node's client certificate.
+func (i *Identity) clientToRequest(usage certdir.Usage) (*kube.Client, *certificate, error) {
+	a, own := i.access.Load(), i.client.certificate()
+	switch lapsed := own.lapsed(); {
+	case i.client == nil:
+	case usage == certdir.Client && a.user != nil && (lapsed != nil || errors.Is(own.problem(), errRefused)):
 		return a.api, nil, nil
-	case lapsed:
+	case usage == certdir.Client && lapsed != nil:
 		return nil, nil, errors.New("there is no credential to bootstrap with")
-	default:
-		return i.connect()
+	case lapsed != nil:
+		return nil, nil, noCertificate(lapsed)
 	}
+	return i.ownClient()
 }

@@ -52,7 +52,7 @@ func (c *ClientCA) AwaitFirstRead() { kube.Sleep(c.tried, 2*time.Second) }
 
 // Pool returns the CAs, or nil for none. The pointer changes only when they do.
 func (c *ClientCA) Pool() *x509.CertPool {
-	published, cluster := c.published.Load(), c.identity.ClusterCA()
+	published, cluster := c.published.Load(), c.identity.clusterCA()
 	if published == nil {
 		return nil
 	}
@@ -102,7 +102,7 @@ func (c *ClientCA) Run(ctx context.Context) {
 	for failures := 0; ; {
 		// Each watch opens with the present state, and with the gate's present credential.
 		began := time.Now()
-		api, _, err := c.identity.connect()
+		api, _, err := c.identity.ownClient()
 		if err == nil {
 			_, err = kube.Watch(ctx, api, authenticationPath, "", 5*time.Minute, func(object *struct{ Data map[string]string }, deleted bool) bool {
 				if !deleted { // the API server writes it again at once
@@ -140,7 +140,7 @@ func (c *ClientCA) set(pem string) {
 	if old := c.published.Load(); old != nil && old.pem == pem {
 		return
 	}
-	cluster := c.identity.ClusterCA()
+	cluster := c.identity.clusterCA()
 	next := &publishedCA{pem, cluster, c.trusted(pem, cluster)}
 	c.published.Store(next)
 	if next.pool == nil {

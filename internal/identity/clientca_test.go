@@ -10,7 +10,7 @@ import (
 
 func TestOnlyThePublishedClientCAIsTrusted(t *testing.T) {
 	t.Parallel()
-	l := load(t, parse(t, "--kubeconfig="+anonymousKubeconfig), Needs{API: true})
+	l := load(t, &Options{Kubeconfig: anonymousKubeconfig}, Needs{API: true})
 	ca := NewClientCA(l.Identity)
 	if ca.Pool() != nil {
 		t.Error("a CA is trusted before the API server has named any")
@@ -36,7 +36,7 @@ func TestReplacedClusterCAIsNotTrustedThoughPublished(t *testing.T) {
 	old, next := testkit.SelfSigned(t, "old"), testkit.SelfSigned(t, "new")
 	both := old.Pool()
 	both.AddCert(next.Leaf)
-	l := load(t, parse(t, "--kubeconfig="+anonymousKubeconfig), Needs{API: true})
+	l := load(t, &Options{Kubeconfig: anonymousKubeconfig}, Needs{API: true})
 	ca := NewClientCA(l.Identity)
 	ca.set(old.CertPEM + next.CertPEM)
 	for i, step := range []struct{ cluster, want *x509.CertPool }{
@@ -56,7 +56,7 @@ func TestClientCAsUnderARoot(t *testing.T) {
 	middle := testkit.Issue(t, root, x509.Certificate{Subject: pkix.Name{CommonName: "middle"}, IsCA: true})
 	clients := testkit.Issue(t, middle, x509.Certificate{Subject: pkix.Name{CommonName: "clients"}, IsCA: true})
 	chain := clients.CertPEM + middle.CertPEM
-	ca := NewClientCA(load(t, parse(t, "--kubeconfig="+anonymousKubeconfig), Needs{API: true}).Identity)
+	ca := NewClientCA(load(t, &Options{Kubeconfig: anonymousKubeconfig}, Needs{API: true}).Identity)
 	for _, test := range []struct{ name, published, want string }{
 		{"with the root", chain + root.CertPEM + other.CertPEM, chain + root.CertPEM},
 		{"without the root", chain + other.CertPEM, chain + other.CertPEM},

@@ -23,6 +23,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
+	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
@@ -85,28 +87,31 @@ func mirror(t *testing.T) (server *httptest.Server, dir string) {
 type loaded struct {
 	*Identity
 	t       *testing.T
-	files   *files.Poller
+	poller  *files.Poller
 	metrics *prometheus.Registry
 	logged  *testkit.Log
 }
 
 func load(t *testing.T, options *Options, needs Needs) loaded {
 	t.Helper()
-	if problems, _ := validate(options, needs); problems != "" {
+	if problems := validate(options, needs); problems != "" {
 		t.Fatal(problems)
 	}
 	logged := &testkit.Log{}
 	log, metrics := slog.New(slog.NewTextHandler(io.MultiWriter(t.Output(), logged), nil)), prometheus.NewPedanticRegistry()
-	files := files.NewPoller(time.Hour, log, metrics)
-	identity, err := Load(options, needs, files, log, metrics)
+	poller := files.NewPoller(time.Hour, log, metrics)
+	identity, err := Load(options, needs, poller, log, metrics)
 	testkit.Check(t, err)
-	return loaded{identity, t, files, metrics, logged}
+	return loaded{identity, t, poller, metrics, logged}
 }
 
 // expectShown polls the files, and checks what the API server and an upstream are then shown.
 func (l loaded) expectShown(want string) {
 	l.t.Helper()
-	l.files.Poll()
+	l.poller.Poll()
+	for _, k := range l.keepers() {
+		k.takeStock()
+	}
 	var toAPI string
 	testkit.Check(l.t, l.Create(l.t.Context(), "/", nil, &toAPI))
 	cert, token, err := l.UpstreamCredential()
@@ -140,7 +145,7 @@ func (l loaded) expectSources(want ...string) {
 
 func TestSelfSignedCertificateCanBePinned(t *testing.T) {
 	t.Parallel()
-	l := load(t, parse(t), Needs{NodeIPs: []netip.Addr{netip.MustParseAddr("::ffff:192.0.2.1"), netip.MustParseAddr("fe80::1%eth0")}})
+	l := load(t, &Options{}, Needs{NodeIPs: []netip.Addr{netip.MustParseAddr("::ffff:192.0.2.1"), netip.MustParseAddr("fe80::1%eth0")}})
 	leaf, pinned := l.ServingCertificate().Leaf, x509.NewCertPool()
 	pinned.AddCert(leaf)
 	hosts := []string{"192.0.2.1", "fe80::1", "localhost", "127.0.0.1", "::1"}
@@ -151,8 +156,8 @@ func TestSelfSignedCertificateCanBePinned(t *testing.T) {
 		_, err := leaf.Verify(x509.VerifyOptions{Roots: pinned, DNSName: host})
 		testkit.Check(t, err)
 	}
-	if leaf.IsCA || leaf.PublicKeyAlgorithm != x509.ECDSA || l.ClusterCA() != nil {
-		t.Errorf("CA: %v, key: %v, cluster CA: %v", leaf.IsCA, leaf.PublicKeyAlgorithm, l.ClusterCA())
+	if leaf.IsCA || leaf.PublicKeyAlgorithm != x509.ECDSA || l.clusterCA() != nil {
+		t.Errorf("CA: %v, key: %v, cluster CA: %v", leaf.IsCA, leaf.PublicKeyAlgorithm, l.clusterCA())
 	}
 	testkit.Check(t, l.Ready())
 	l.expectSources("self-signed serving")
@@ -161,12 +166,10 @@ func TestSelfSignedCertificateCanBePinned(t *testing.T) {
 func TestCertificateWrittenBeforeItsKey(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	l := load(t, parse(t,
-		"--tls-cert-file="+write(t, dir, "crt", read(t, pairA)),
-		"--tls-private-key-file="+write(t, dir, "key", read(t, pairA))), Needs{})
+	l := load(t, &Options{CertFile: write(t, dir, "crt", read(t, pairA)), KeyFile: write(t, dir, "key", read(t, pairA))}, Needs{})
 	for _, step := range [][2]string{{"crt", nameA}, {"key", nameB}} {
 		write(t, dir, step[0], read(t, pairB))
-		l.files.Poll()
+		l.poller.Poll()
 		if got := l.ServingCertificate().Leaf.Subject.CommonName; got != step[1] {
 			t.Errorf("after the new %s: serving %s, want %s", step[0], got, step[1])
 		}
@@ -180,10 +183,10 @@ func TestKubeconfigIsReloaded(t *testing.T) {
 	save := func(user string) string {
 		return write(t, dir, "kubeconfig", kubeconfig(server.URL, "certificate-authority: ca.crt", user))
 	}
-	l := load(t, parse(t, "--kubeconfig="+save(embedded(t, pairA))), Needs{API: true})
+	l := load(t, &Options{Kubeconfig: save(embedded(t, pairA))}, Needs{API: true})
 	l.expectShown(nameA)
 	l.expectSources("file client", "self-signed serving")
-	ca := l.ClusterCA()
+	ca := l.clusterCA()
 
 	whole := read(t, save(embedded(t, pairB)))
 	l.expectShown(nameB)
@@ -195,7 +198,7 @@ func TestKubeconfigIsReloaded(t *testing.T) {
 	}
 	write(t, dir, "kubeconfig", "\ufeff---\r\n# saved on Windows\r\n"+strings.ReplaceAll(whole, "\n", "\r\n"))
 	l.expectShown(nameB)
-	if again, _, _ := l.UpstreamCredential(); again != cert || l.ClusterCA() != ca {
+	if again, _, _ := l.UpstreamCredential(); again != cert || l.clusterCA() != ca {
 		t.Error("an unchanged certificate or CA has a new pointer")
 	}
 
@@ -215,7 +218,7 @@ func TestKubeconfigIsReloaded(t *testing.T) {
 	write(t, dir, "ca.crt", read(t, pairA)+read(t, filepath.Join(dir, "ca.crt")))
 	write(t, dir, "token", "two")
 	l.expectShown("Bearer two")
-	if l.ClusterCA().Equal(ca) {
+	if l.clusterCA().Equal(ca) {
 		t.Error("the new CA bundle was not loaded")
 	}
 }
@@ -225,9 +228,9 @@ func TestServiceAccountIsReloaded(t *testing.T) {
 	host, port, _ := net.SplitHostPort(server.Listener.Addr().String())
 	t.Setenv("KUBERNETES_SERVICE_HOST", host)
 	t.Setenv("KUBERNETES_SERVICE_PORT", port)
-	options := parse(t)
-	options.serviceAccountDir = dir
-	if problems, _ := validate(options, Needs{API: true}); !strings.Contains(problems, "service account is unusable") {
+	options := &Options{}
+	options.ServiceAccountDir = dir
+	if problems := validate(options, Needs{API: true}); !strings.Contains(problems, "service account is unusable") {
 		t.Errorf("with no token: %q", problems)
 	}
 	write(t, dir, "token", "one")
@@ -237,11 +240,11 @@ func TestServiceAccountIsReloaded(t *testing.T) {
 	l.expectShown("Bearer two")
 
 	// With rotation the same token may only bootstrap.
-	options = parse(t, "--rotate-certificates", "--node-name=cp1")
-	options.serviceAccountDir = dir
+	options = asNode("", "")
+	options.ServiceAccountDir = dir
 	l = load(t, options, Needs{API: true})
 	var shown string
-	api, _, err := l.connectForClient()
+	api, _, err := l.clientToRequest(certdir.Client)
 	testkit.Check(t, err)
 	testkit.Check(t, api.Get(t.Context(), "/", &shown))
 	if _, token, _ := l.UpstreamCredential(); shown != "Bearer two" || token != "" {
@@ -253,11 +256,9 @@ func TestBootstrapCredentialOnlyBootstraps(t *testing.T) {
 	t.Parallel()
 	server, dir := mirror(t)
 	certDir := t.TempDir()
-	args := []string{
-		"--rotate-certificates", "--node-name=cp1.example.com", "--cert-dir=" + certDir, "--client-signer-name=example.com/clients",
-		"--bootstrap-kubeconfig=" + write(t, dir, "bootstrap", kubeconfig(server.URL, "certificate-authority: ca.crt", "token: SECRET")),
-	}
-	l := load(t, parse(t, args...), Needs{API: true})
+	options := asNode(write(t, dir, "bootstrap", kubeconfig(server.URL, "certificate-authority: ca.crt", "token: SECRET")), certDir)
+	options.ClientSigner = "example.com/clients"
+	l := load(t, options, Needs{API: true})
 	_, _, err := l.UpstreamCredential()
 	if err == nil || l.Create(t.Context(), "/", nil, nil) == nil || l.Ready() == nil {
 		t.Error("the gate acts before it has its certificate")
@@ -268,7 +269,7 @@ func TestBootstrapCredentialOnlyBootstraps(t *testing.T) {
 
 	testkit.Check(t, os.RemoveAll(dir))
 	l.expectShown(nameA)
-	load(t, parse(t, args...), Needs{API: true}).expectShown(nameA)
+	load(t, options, Needs{API: true}).expectShown(nameA)
 	if strings.Contains(read(t, filepath.Join(certDir, "cluster.kubeconfig")), "SECRET") {
 		t.Error("the token was copied into the certificate directory")
 	}
@@ -276,8 +277,9 @@ func TestBootstrapCredentialOnlyBootstraps(t *testing.T) {
 
 func TestFormat1DirectoryIsEnough(t *testing.T) {
 	t.Parallel()
-	l := load(t, parse(t, "--rotate-certificates", "--rotate-server-certificates", "--node-name=cp1.example.com",
-		"--serving-sans=192.0.2.1", "--bootstrap-kubeconfig=/missing", "--cert-dir="+fixtureDir), Needs{API: true})
+	options := asNode("/missing", fixtureDir)
+	options.RotateServing, options.SANs = true, []string{"192.0.2.1"}
+	l := load(t, options, Needs{API: true})
 	testkit.Check(t, l.Ready())
 	l.expectSources("csr client", "csr serving")
 }
@@ -285,19 +287,19 @@ func TestFormat1DirectoryIsEnough(t *testing.T) {
 func TestBootstrapTokenInAKubeconfigNeverGoesUpstream(t *testing.T) {
 	t.Parallel()
 	path := write(t, t.TempDir(), "kubeconfig", kubeconfig("https://127.0.0.1:1", "", "token: abcdef.0123456789abcdef"))
-	if _, token, err := load(t, parse(t, "--kubeconfig="+path), Needs{API: true}).UpstreamCredential(); err == nil || token != "" {
+	if _, token, err := load(t, &Options{Kubeconfig: path}, Needs{API: true}).UpstreamCredential(); err == nil || token != "" {
 		t.Errorf("got the token %q and the error %v", token, err)
 	}
 }
 
 func TestPlainHTTPHasNoWordOfACertificate(t *testing.T) {
 	t.Parallel()
-	l := load(t, parse(t), Needs{Plaintext: true})
+	l := load(t, &Options{}, Needs{Plaintext: true})
 	l.expectSources()
 	if text := l.logged.String(); text != "" {
 		t.Errorf("logged %s", text)
 	}
-	testkit.Contains(t, load(t, parse(t), Needs{}).logged.String(), "serving a self-signed certificate")
+	testkit.Contains(t, load(t, &Options{}, Needs{}).logged.String(), "serving a self-signed certificate")
 }
 
 func TestServiceNameNeedsOnlyThePodsAccount(t *testing.T) {
@@ -305,10 +307,9 @@ func TestServiceNameNeedsOnlyThePodsAccount(t *testing.T) {
 	t.Setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
 	t.Setenv("KUBERNETES_SERVICE_PORT", "1")
 	write(t, dir, "token", accountToken("shop"))
-	options := parse(t, "--service-name=web")
-	options.serviceAccountDir = dir
-	request := load(t, options, Needs{}).servingRequest(Needs{NodeIPs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}})
-	if got := fmt.Sprint(request.Signer, request.SANs.List()); got != "rbacgate.internal/serving[web.shop.svc web.shop.svc.cluster.local]" {
+	options := &Options{Service: "web", RotateServing: true, ServingSigner: names.OwnSigner, ClientSigner: names.ClientSigner, Lifetime: day, ServiceAccountDir: dir}
+	request := load(t, options, Needs{NodeIPs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}}).serving.request
+	if got := fmt.Sprint(request.sans.list()); got != "[web.shop.svc web.shop.svc.cluster.local]" {
 		t.Errorf("asks for %s", got)
 	}
 }
@@ -328,16 +329,16 @@ func TestDamagedDirectoryIsMendedOrNamed(t *testing.T) {
 	} {
 		dir := t.TempDir()
 		testkit.Check(t, os.CopyFS(dir, os.DirFS(fixtureDir)))
-		args := []string{"--rotate-certificates", "--node-name=cp1.example.com", "--bootstrap-kubeconfig=/missing", "--cert-dir=" + dir}
-		running := load(t, parse(t, args...), Needs{API: true})
+		options := asNode("/missing", dir)
+		running := load(t, options, Needs{API: true})
 		if path := write(t, dir, test.file, test.content); test.content == "removed" {
 			testkit.Check(t, os.Remove(path))
 		}
-		if problems, _ := validate(parse(t, args...), Needs{API: true}); !strings.Contains(problems, test.atStart) || test.atStart == "" && problems != "" {
+		if problems := validate(options, Needs{API: true}); !strings.Contains(problems, test.atStart) || test.atStart == "" && problems != "" {
 			t.Errorf("%s %.9q: a start gives %q, want %q", test.file, test.content, problems, test.atStart)
 		}
-		running.files.Poll()
-		testkit.Check(t, load(t, parse(t, args...), Needs{API: true}).Ready())
+		running.poller.Poll()
+		testkit.Check(t, load(t, options, Needs{API: true}).Ready())
 		if marker := read(t, filepath.Join(dir, "format")); marker != "1\n" {
 			t.Errorf("the marker is %q", marker)
 		}
@@ -349,9 +350,9 @@ func TestExpiredFileCertificateIsLoggedOnceWithItsCure(t *testing.T) {
 	dir := t.TempDir()
 	expired := testkit.Issue(t, nil, x509.Certificate{NotAfter: time.Now().Add(-time.Second)})
 	user := embedded(t, write(t, dir, "pair", expired.CertPEM+expired.KeyPEM))
-	l := load(t, parse(t, "--kubeconfig="+write(t, dir, "kubeconfig", kubeconfig("https://127.0.0.1:1", "", user))), Needs{API: true})
-	l.files.Poll()
-	l.files.Poll()
+	l := load(t, &Options{Kubeconfig: write(t, dir, "kubeconfig", kubeconfig("https://127.0.0.1:1", "", user))}, Needs{API: true})
+	l.poller.Poll()
+	l.poller.Poll()
 	if text := l.logged.String(); strings.Count(text, "has expired") != 1 || !strings.Contains(text, "run rbacgate install again") {
 		t.Errorf("logged %s", text)
 	}

@@ -15,13 +15,12 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/rbacgate/rbacgate/internal/files"
-	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/pki"
 )
 
 // credentials is a kubeconfig's current context. It refers to no file: each was
-// read through reload, so that client-go's own partial reloading stays out of it.
+// read through the poller, so that client-go's own partial reloading stays out of it.
 type credentials struct {
 	cluster *clientcmdapi.Cluster
 	// user is nil if the context has no credential.
@@ -130,8 +129,7 @@ func newUser(auth *clientcmdapi.AuthInfo) (*user, error) {
 			return nil, fmt.Errorf("client certificate: %w", err)
 		}
 		// client-go parses it again, and must find the same chain.
-		auth.ClientCertificateData, err = certdir.Encode(cert)
-		auth.ClientKeyData = auth.ClientCertificateData
+		auth.ClientCertificateData, auth.ClientKeyData, err = pki.EncodeKeyPair(cert)
 		return &user{auth: auth, cert: cert}, err
 	}
 	if auth.Token == "" && auth.Username == "" && auth.Exec == nil && auth.AuthProvider == nil {

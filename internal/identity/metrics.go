@@ -1,6 +1,9 @@
 package identity
 
 import (
+	"crypto/tls"
+	"time"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rbacgate/rbacgate/internal/names"
@@ -35,10 +38,23 @@ func (c collector) Describe(descs chan<- *prometheus.Desc) {
 }
 
 func (c collector) Collect(metrics chan<- prometheus.Metric) {
-	for usage, all := range map[string]sources{names.UsageServing: c.identity.servingSources, names.UsageClient: c.identity.clientSources} {
-		if from, cert, issued := all.current(); cert != nil {
-			metrics <- prometheus.MustNewConstMetric(c.expiry, prometheus.GaugeValue, float64(cert.Leaf.NotAfter.Unix()), usage, from.name())
-			metrics <- prometheus.MustNewConstMetric(c.issued, prometheus.GaugeValue, float64(issued.Unix()), usage, from.name())
+	report := func(usage string, requested *certificate, other *tls.Certificate) {
+		var source string
+		var issued time.Time
+		pair := other
+		switch {
+		case requested != nil:
+			pair, source, issued = requested.pair, "csr", requested.issued
+		case pair == nil:
+			return
+		case pair == c.identity.selfSigned:
+			source, issued = "self-signed", pair.Leaf.NotBefore
+		default:
+			source, issued = "file", pair.Leaf.NotBefore
 		}
+		metrics <- prometheus.MustNewConstMetric(c.expiry, prometheus.GaugeValue, float64(pair.Leaf.NotAfter.Unix()), usage, source)
+		metrics <- prometheus.MustNewConstMetric(c.issued, prometheus.GaugeValue, float64(issued.Unix()), usage, source)
 	}
+	report(names.UsageServing, c.identity.serving.certificate(), c.identity.unrequestedServing())
+	report(names.UsageClient, c.identity.client.certificate(), c.identity.fileCertificate())
 }

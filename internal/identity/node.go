@@ -11,9 +11,10 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/kube"
-	"github.com/rbacgate/rbacgate/internal/rotation"
 )
 
 // ServedIPs returns those of the node IPs that the gate is to serve. A pod's
@@ -23,7 +24,7 @@ import (
 //
 // If the first read fails, meanwhile runs until one succeeds.
 func (o *Options) ServedIPs(ctx context.Context, ips []netip.Addr, log *slog.Logger, meanwhile func(context.Context)) ([]netip.Addr, error) {
-	if !o.internalOnly {
+	if !o.InternalIPsOnly {
 		return ips, nil
 	}
 	backoff := kube.Backoff{First: 200 * time.Millisecond, Max: 10 * time.Second}
@@ -36,7 +37,7 @@ func (o *Options) ServedIPs(ctx context.Context, ips []netip.Addr, log *slog.Log
 		running.Go(func() { meanwhile(waiting) })
 	}
 	for failures := 0; err != nil; failures++ {
-		log.Warn("cannot read the Node, so only /livez is served", "node", o.node, "error", err)
+		log.Warn("cannot read the Node, so only /livez is served", "node", o.Node, "error", err)
 		if !kube.Sleep(ctx, backoff.Delay(failures)) {
 			return nil, ctx.Err()
 		}
@@ -45,7 +46,7 @@ func (o *Options) ServedIPs(ctx context.Context, ips []netip.Addr, log *slog.Log
 
 	var served []netip.Addr
 	for _, ip := range ips {
-		if slices.Contains(node.InternalIPs(), ip.WithZone("")) {
+		if slices.Contains(kube.NodeIPs(node, corev1.NodeInternalIP), ip.WithZone("")) {
 			served = append(served, ip)
 		} else {
 			log.Info("not serving an address that is no InternalIP of the Node", "ip", ip)
@@ -53,13 +54,13 @@ func (o *Options) ServedIPs(ctx context.Context, ips []netip.Addr, log *slog.Log
 	}
 	if len(served) == 0 {
 		return nil, fmt.Errorf("--internal-ips-only: none of %v is an InternalIP of Node %s; give the kubelet a --node-ip, "+
-			"or to serve an ExternalIP, set the chart's daemonSets.externalIPs", ips, o.node)
+			"or to serve an ExternalIP, set the chart's daemonSets.externalIPs", ips, o.Node)
 	}
 	return served, nil
 }
 
 // readNode acts with the credential in the files, since the gate has yet to request any other.
-func (o *Options) readNode(ctx context.Context) (*kube.Node, error) {
+func (o *Options) readNode(ctx context.Context) (*corev1.Node, error) {
 	a, err := o.loadAccess(files.Read)
 	if err != nil {
 		return nil, err
@@ -67,8 +68,8 @@ func (o *Options) readNode(ctx context.Context) (*kube.Node, error) {
 	defer a.api.Close()
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	var node kube.Node
-	return &node, a.api.Get(ctx, kube.NodesPath+"/"+o.node, &node)
+	var node corev1.Node
+	return &node, a.api.Get(ctx, kube.NodesPath+"/"+o.Node, &node)
 }
 
 // Unplaced is the identity of a gate that has yet to read its Node. It is never ready.
@@ -78,7 +79,7 @@ var errUnplaced = errors.New("the Node is not read yet")
 
 // NewUnplaced makes its self-signed certificate.
 func NewUnplaced(ip netip.Addr) (Unplaced, error) {
-	pair, err := selfSign(rotation.SANs{}, []netip.Addr{ip})
+	pair, err := selfSign(sans{}, []netip.Addr{ip})
 	return Unplaced{pair}, err
 }
 

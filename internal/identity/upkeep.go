@@ -9,49 +9,34 @@ import (
 	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 )
 
-// remindEvery is how often a fault that needs a person is logged again.
-const remindEvery = time.Hour
-
 // upkeep looks, at each poll, for what would go unnoticed until the next start or scrape.
 type upkeep struct {
 	*Identity
-	// The last time that each fault was logged.
-	unmended, expired time.Time
+	unmended, expired reminder
 }
 
 func (u *upkeep) poll() {
 	a := u.access.Load()
-	if a == nil {
-		return
-	}
 	// A directory that was removed whole is not brought back.
-	if store := u.options.store(); store != nil && u.options.rotates() && store.Exists() {
-		if err := u.mend(store, a); err != nil && remind(&u.unmended) {
+	if store := u.options.dir(); store != nil && u.options.rotates() && store.Exists() {
+		if err := u.mend(store, a); err != nil && u.unmended.due("unmended") {
 			u.log.Warn("cannot repair the certificate directory, so the next start may fail", "error", err)
 		}
 	}
-	if cert := u.fileCertificate(); cert != nil && time.Now().After(cert.Leaf.NotAfter) && remind(&u.expired) {
+	if cert := u.fileCertificate(); cert != nil && time.Now().After(cert.Leaf.NotAfter) && u.expired.due("expired") {
 		u.log.Error("the gate's client certificate has expired", "expired", cert.Leaf.NotAfter,
-			"fix", "in a static pod, run rbacgate install again; else put a new certificate in "+u.options.kubeconfig+"; neither needs a restart")
+			"fix", "in a static pod, run rbacgate install again; else put a new certificate in "+u.options.Kubeconfig+"; neither needs a restart")
 	}
 }
 
-func remind(last *time.Time) bool {
-	if time.Since(*last) < remindEvery {
-		return false
-	}
-	*last = time.Now()
-	return true
-}
-
-// mend writes again the files that the rotators do not look after.
+// mend writes again the files that the keepers do not look after.
 func (u *upkeep) mend(store *certdir.Store, a *access) error {
 	mended, err := store.MendMarker()
 	if err != nil {
 		return err
 	}
 	if mended {
-		u.log.Info("repaired the format marker", "directory", u.options.certDir)
+		u.log.Info("repaired the format marker", "directory", u.options.CertDir)
 	}
 	if !a.remember {
 		return nil

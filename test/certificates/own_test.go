@@ -77,7 +77,6 @@ func TestOwnSigner(t *testing.T) {
 	if !slices.Equal(issuerKey(scraper, onNode), first) {
 		t.Error("the gate renewed before scrapers could have the new CA")
 	}
-	onNode.WaitLog("reloaded", "serving.pem")
 	check(t, os.Remove(filepath.Join(n.dir, "serving.pem")))
 	gate.Eventually(t, func() error {
 		if slices.Equal(issuerKey(scraper, onNode), first) {

@@ -1,5 +1,6 @@
 // Package certdir is the only code that knows the layout of a gate's
-// certificate directory. Format 1, which every later release must still open:
+// certificate directory, and touches nothing else but the directories above it.
+// Format 1, which every later release must still open:
 //
 //	format                the text "1"
 //	client.pem            certificate chain, then its key
@@ -16,8 +17,6 @@ import (
 	"bytes"
 	"crypto"
 	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -25,8 +24,6 @@ import (
 	"path/filepath"
 	"unicode"
 	"unicode/utf8"
-
-	"k8s.io/client-go/util/keyutil"
 
 	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/names"
@@ -116,14 +113,14 @@ func (s *Store) Load(usage Usage, read files.ReadFunc) (*tls.Certificate, error)
 // Save replaces a certificate and its key. A running gate picks them up at its
 // next poll. A key that is not the certificate's is refused.
 func (s *Store) Save(usage Usage, pair *tls.Certificate) error {
-	data, err := Encode(pair)
+	chain, key, err := pki.EncodeKeyPair(pair)
 	if err != nil {
 		return err
 	}
-	if _, err := tls.X509KeyPair(data, data); err != nil {
+	if _, err := pki.ParseKeyPair(chain, key); err != nil {
 		return err
 	}
-	return s.write(usage.pairFile(), data)
+	return s.write(usage.pairFile(), append(chain, key...))
 }
 
 // PendingKey returns the key of the request under way, or an error that is
@@ -133,21 +130,16 @@ func (s *Store) PendingKey(usage Usage) (crypto.Signer, error) {
 	if err != nil {
 		return nil, err
 	}
-	path := filepath.Join(s.dir, usage.pendingFile())
-	key, err := keyutil.ParsePrivateKeyPEM(data)
+	key, err := pki.ParseKey(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, fmt.Errorf("%s: %w", filepath.Join(s.dir, usage.pendingFile()), err)
 	}
-	signer, ok := key.(crypto.Signer)
-	if !ok {
-		return nil, fmt.Errorf("%s: the key cannot sign", path)
-	}
-	return signer, nil
+	return key, nil
 }
 
 // SavePendingKey keeps the key of a request that is about to be made.
 func (s *Store) SavePendingKey(usage Usage, key crypto.Signer) error {
-	data, err := encodeKey(key)
+	data, err := pki.EncodeKey(key)
 	if err != nil {
 		return err
 	}
@@ -207,22 +199,4 @@ func (s *Store) checkFormat(read files.ReadFunc) (marked bool, err error) {
 func isDamaged(marker []byte) bool {
 	binary := func(r rune) bool { return r == utf8.RuneError || unicode.IsControl(r) && !unicode.IsSpace(r) }
 	return len(bytes.Trim(marker, "0 \t\r\n")) == 0 || bytes.ContainsFunc(marker, binary)
-}
-
-// Encode returns a pair as PEM: the chain, then the key.
-func Encode(pair *tls.Certificate) ([]byte, error) {
-	var data []byte
-	for _, der := range pair.Certificate {
-		data = append(data, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
-	}
-	key, err := encodeKey(pair.PrivateKey)
-	return append(data, key...), err
-}
-
-func encodeKey(key crypto.PrivateKey) ([]byte, error) {
-	der, err := x509.MarshalPKCS8PrivateKey(key)
-	if err != nil {
-		return nil, err
-	}
-	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), nil
 }

@@ -1,4 +1,4 @@
-package rotation
+package identity
 
 import (
 	"crypto/x509"
@@ -10,12 +10,12 @@ import (
 	"testing"
 	"time"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/rbacgate/rbacgate/internal/identity/certdir"
-	"github.com/rbacgate/rbacgate/internal/kube"
 )
 
 func TestRenewsAt70To90PercentWithANewKey(t *testing.T) {
@@ -24,7 +24,7 @@ func TestRenewsAt70To90PercentWithANewKey(t *testing.T) {
 			simulate(t, certdir.Serving, func(t *testing.T, w *world) {
 				var times []time.Time
 				keys := map[any]bool{}
-				w.request.Lifetime = 10 * time.Minute
+				w.request.lifetime = 10 * time.Minute
 				w.decide = w.signing(func(c *x509.Certificate) {
 					c.NotBefore = time.Now().Add(-backdated)
 					times = append(times, time.Now())
@@ -85,13 +85,13 @@ func TestRejectionsAreBackedOffToHalfAnHour(t *testing.T) {
 	for _, kind := range []string{"Denied", "Failed"} {
 		t.Run(kind, func(t *testing.T) {
 			simulate(t, certdir.Client, func(_ *testing.T, w *world) {
-				w.decide = func(s *kube.CSR) {
-					s.Status.Conditions = kube.CSRConditions{{Type: kind, Reason: "Policy", Message: "not today"}}
+				w.decide = func(s *csr) {
+					s.Status.Conditions = conditions{{Type: certificatesv1.RequestConditionType(kind), Reason: "Policy", Message: "not today"}}
 				}
 				w.start()
-				for range 24 * 60 {
-					w.pass(time.Minute)
-					w.rotator.Reconsider() // news must not cut the pause short
+				for range 24 * 12 {
+					w.pass(5 * time.Minute)
+					w.trust(w.ca) // news must not cut the pause short
 				}
 				w.expectRequests(48, 90)
 				w.expectLog("Policy: not today")
@@ -105,7 +105,7 @@ func TestRejectionsAreBackedOffToHalfAnHour(t *testing.T) {
 
 func TestCrashLoopAfterADenialFilesNothing(t *testing.T) {
 	simulate(t, certdir.Client, func(_ *testing.T, w *world) {
-		w.decide = func(s *kube.CSR) { s.Status.Conditions = kube.CSRConditions{{Type: "Denied"}} }
+		w.decide = func(s *csr) { s.Status.Conditions = conditions{{Type: "Denied"}} }
 		for range 10 {
 			w.start()
 			w.pass(time.Second)
@@ -164,14 +164,14 @@ func TestBadIssuedCertificateIsNeverUsed(t *testing.T) {
 		"it is not for server":   editing(func(c *x509.Certificate) { c.ExtKeyUsage[0] = x509.ExtKeyUsageClientAuth }),
 		"it expired":             editing(func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Second) }),
 		"it does not chain":      func(w *world) { w.newSigner() },
-		"data does not contain":  func(w *world) { w.decide = func(s *kube.CSR) { s.Status.Certificate = []byte("junk") } },
+		"it holds no usable":     func(w *world) { w.decide = func(s *csr) { s.Status.Certificate = []byte("junk") } },
 	} {
 		t.Run(why, func(t *testing.T) {
 			simulate(t, certdir.Serving, func(t *testing.T, w *world) {
 				arrange(w)
 				w.start()
 				w.pass(time.Minute)
-				if w.rotator.Current() != nil {
+				if w.keeper.certificate() != nil {
 					t.Error("it is in use")
 				}
 				w.expectLog("the issued certificate is unusable: " + why)
@@ -191,7 +191,7 @@ func TestASignersHabitsCauseNoLoop(t *testing.T) {
 			w.decide = w.signing(func(c *x509.Certificate) { c.NotBefore = time.Now().Add(time.Hour) })
 		}},
 		"own CA, subject and an added name": {certdir.Serving, func(w *world) {
-			w.request.Signer = "example.com/vault"
+			w.request.signer = "example.com/vault"
 			w.newSigner()
 			w.decide = w.signing(func(c *x509.Certificate) { c.Subject.Organization, c.DNSNames = nil, []string{"added"} })
 		}},
@@ -214,7 +214,7 @@ func TestOnlyPersistentRefusalReplacesACertificate(t *testing.T) {
 		refusal := apierrors.NewUnauthorized("")
 		observe := func(pause time.Duration, results ...error) {
 			for _, result := range results {
-				w.rotator.Current().Observe(result)
+				w.gate.observe(w.keeper.certificate(), result)
 				w.pass(pause)
 			}
 		}
@@ -233,25 +233,25 @@ func TestOnlyPersistentRefusalReplacesACertificate(t *testing.T) {
 	})
 }
 
-func TestRequestName(t *testing.T) {
+func TestRequestIsNamedAfterItsKeyAndAllItAsksFor(t *testing.T) {
 	t.Parallel()
 	key := newKey()
-	base := Request{Usage: certdir.Serving, Node: "cp1", Signer: "example.com/a", Lifetime: day, SANs: SANs{DNSNames: []string{"a", "b"}}}
-	name := func(edit func(*Request)) string {
+	base := request{usage: certdir.Serving, node: "cp1", signer: "example.com/a", lifetime: day, sans: sans{dnsNames: []string{"a", "b"}}}
+	name := func(edit func(*request)) string {
 		request := base
 		edit(&request)
-		return must(request.object(key)).Metadata.Name
+		return must(request.withKey(key)).object.Name
 	}
-	same := name(func(*Request) {})
-	if got := name(func(r *Request) { r.SANs.DNSNames = []string{"b", "a"} }); got != same {
+	same := name(func(*request) {})
+	if got := name(func(r *request) { r.sans.dnsNames = []string{"b", "a"} }); got != same {
 		t.Errorf("the order of SANs changed the name from %s to %s", same, got)
 	}
 	for i, got := range []string{
-		name(func(r *Request) { r.Signer = "example.com/b" }),
-		name(func(r *Request) { r.Lifetime = time.Hour }),
-		name(func(r *Request) { r.SANs.DNSNames = []string{"a"} }),
-		name(func(r *Request) { r.Node = strings.Repeat("a.", 126) + "a" }),
-		must(base.object(newKey())).Metadata.Name,
+		name(func(r *request) { r.signer = "example.com/b" }),
+		name(func(r *request) { r.lifetime = time.Hour }),
+		name(func(r *request) { r.sans.dnsNames = []string{"a"} }),
+		name(func(r *request) { r.node = strings.Repeat("a.", 126) + "a" }),
+		must(base.withKey(newKey())).object.Name,
 	} {
 		if got == same || len(validation.IsDNS1123Subdomain(got)) > 0 {
 			t.Errorf("change %d gives the name %s", i, got)

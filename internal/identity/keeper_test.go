@@ -1,4 +1,4 @@
-package rotation
+package identity
 
 import (
 	"bytes"
@@ -16,6 +16,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/names"
+	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
 func expired(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Second) }
@@ -53,7 +54,7 @@ func TestAnotherIdentityIsNeverUsed(t *testing.T) {
 				w.store(edit)
 				w.decide = leavePending
 				w.start()
-				if w.rotator.Current() != nil {
+				if w.keeper.certificate() != nil {
 					t.Error("it is in use")
 				}
 				w.expectLog("ignoring the stored certificate")
@@ -65,10 +66,9 @@ func TestAnotherIdentityIsNeverUsed(t *testing.T) {
 func TestNewCAIsFollowed(t *testing.T) {
 	simulate(t, certdir.Serving, func(t *testing.T, w *world) {
 		w.start()
-		w.trusted.Store(w.newSigner())
-		w.rotator.Reconsider()
+		w.trust(w.newSigner())
 		w.pass(time.Second)
-		if _, err := w.expectGood().Verify(x509.VerifyOptions{Roots: w.trusted.Load()}); err != nil {
+		if _, err := w.expectGood().Verify(x509.VerifyOptions{Roots: w.ca}); err != nil {
 			t.Error(err)
 		}
 		w.expectRequests(2, 2)
@@ -100,8 +100,7 @@ func TestResignedPairMayArriveBeforeItsCA(t *testing.T) {
 		resigned := w.store(nil)
 		w.poll()
 		w.expectInUse(old)
-		w.trusted.Store(ca)
-		w.rotator.Reconsider()
+		w.trust(ca)
 		w.pass(time.Hour)
 		w.expectInUse(resigned)
 		w.expectRequests(0, 0)
@@ -116,7 +115,7 @@ func TestDamagedFileIsMendedAndARemovedDirectoryIsNot(t *testing.T) {
 			t.Fatal(err)
 		}
 		w.poll()
-		w.pass(2 * time.Minute)
+		w.poll()
 		w.start()
 		w.expectInUse(good)
 
@@ -175,12 +174,12 @@ func TestOtherAuthorityIsNeverServed(t *testing.T) {
 				if err := certdir.Open(w.dir, nil).SavePendingKey(certdir.Serving, pending); err != nil {
 					t.Fatal(err)
 				}
-				w.request.Signer, w.decide = test.signer, leavePending
+				w.request.signer, w.decide = test.signer, leavePending
 				w.start()
-				if w.requests[0].Metadata.Name == must(w.request.object(pending)).Metadata.Name {
+				if w.requests[0].Name == must(w.request.withKey(pending)).object.Name {
 					t.Error("the key that was offered to the other authority is used again")
 				}
-				if w.rotator.Current() != nil {
+				if w.keeper.certificate() != nil {
 					t.Error("it is in use")
 				}
 				w.expectLog("ignoring the stored certificate")
@@ -196,7 +195,7 @@ func TestWorsePairDoesNotReplaceAGoodOne(t *testing.T) {
 		w.store(expired)
 		w.poll()
 		w.expectInUse(good)
-		w.expectLog("worse than the one in use: it expired")
+		w.expectLog("it is worse than the one in use: it expired")
 	})
 }
 
@@ -213,7 +212,7 @@ func TestDirectoryThatBecomesWritable(t *testing.T) {
 		if err := os.Remove(obstacle); err != nil {
 			t.Fatal(err)
 		}
-		w.pass(2 * time.Minute)
+		w.poll()
 		w.start()
 		w.expectInUse(issued)
 	})
@@ -247,5 +246,27 @@ func TestFileRemovedBeforeAnyPollSawItIsReplaced(t *testing.T) {
 		w.pass(time.Minute)
 		w.poll()
 		w.expectRequests(2, 2)
+	})
+}
+
+// The directory can still be read, as on a full disk, so its older certificate is there at every look.
+func TestCertificateThatCannotBeSavedIsNotLostToTheOldOne(t *testing.T) {
+	simulate(t, certdir.Serving, func(t *testing.T, w *world) {
+		old := w.store(nil)
+		marker := filepath.Join(w.dir, "format")
+		testkit.Check(t, os.Remove(marker))
+		testkit.Check(t, os.Symlink(testkit.File(t, "1"), marker)) // which no write follows
+		w.start()
+		w.pass(28 * day)
+		renewed := w.expectGood()
+		if renewed.Equal(old) {
+			t.Error("the old certificate is in use")
+		}
+		w.expectLog("cannot save the certificate")
+		testkit.Check(t, os.Remove(marker))
+		w.poll()
+		w.start()
+		w.expectInUse(renewed)
+		w.expectRequests(1, 1)
 	})
 }

@@ -1,4 +1,4 @@
-package rotation
+package identity
 
 import (
 	"bytes"
@@ -19,41 +19,41 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
+	certificatesv1 "k8s.io/api/certificates/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/kube"
 )
 
+type conditions = []certificatesv1.CertificateSigningRequestCondition
+
 const day = 24 * time.Hour
 
-// world is a rotator and a fake CSR API on synctest's clock. It is for what
+// world is a keeper and a fake CSR API on synctest's clock. It is for what
 // takes days, and for answers that no real signer gives. test/certificates has
 // the real API server.
 type world struct {
 	t       *testing.T
-	request Request
+	request request
 	dir     string
-	trusted atomic.Pointer[x509.CertPool]
+	ca      *x509.CertPool
 
-	rotator *Rotator
-	files   *files.Poller
-	stop    func()
+	gate   *Identity
+	keeper *keeper
+	stop   func()
 
 	mu     sync.Mutex
 	signer tls.Certificate
 	// decide answers each new request. It signs, unless a test replaces it.
-	decide func(*kube.CSR)
+	decide func(*csr)
 	// intercept, if it returns a reply, answers in the API's place.
 	intercept func(*http.Request) *http.Response
-	requests  []*kube.CSR
+	requests  []*csr
 	calls     int
 	log       bytes.Buffer
 }
@@ -63,11 +63,11 @@ func simulate(t *testing.T, usage certdir.Usage, test func(*testing.T, *world)) 
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, dir: t.TempDir(), stop: func() {}}
-		w.request = Request{Usage: usage, Node: "cp1.example.com", Signer: "kubernetes.io/kube-apiserver-client", Lifetime: 30 * day}
+		w.request = request{usage: usage, node: "cp1.example.com", signer: "kubernetes.io/kube-apiserver-client", lifetime: 30 * day}
 		if usage == certdir.Serving {
-			w.request.Signer, w.request.SANs.IPs = "kubernetes.io/kubelet-serving", []net.IP{net.IPv4(192, 0, 2, 1)}
+			w.request.signer, w.request.sans.ips = "kubernetes.io/kubelet-serving", []net.IP{net.IPv4(192, 0, 2, 1)}
 		}
-		w.trusted.Store(w.newSigner())
+		w.ca = w.newSigner()
 		w.decide = w.signing(nil)
 		defer func() { w.stop() }()
 		test(t, w)
@@ -97,35 +97,35 @@ func (w *world) newSigner() *x509.CertPool {
 }
 
 // signing signs as the built-in signers do, after edit if there is one.
-func (w *world) signing(edit func(*x509.Certificate)) func(*kube.CSR) {
-	return func(s *kube.CSR) {
+func (w *world) signing(edit func(*x509.Certificate)) func(*csr) {
+	return func(s *csr) {
 		block, _ := pem.Decode(s.Spec.Request)
 		asked := must(x509.ParseCertificateRequest(block.Bytes))
-		purpose, _ := w.request.purpose()
+		leaf, _ := w.request.leaf()
 		template := &x509.Certificate{
 			Subject: asked.Subject, IPAddresses: asked.IPAddresses, DNSNames: asked.DNSNames, PublicKey: asked.PublicKey,
-			ExtKeyUsage: []x509.ExtKeyUsage{purpose},
+			ExtKeyUsage: []x509.ExtKeyUsage{leaf.Usage},
 			NotBefore:   time.Now().Add(-5 * time.Minute),
-			NotAfter:    time.Now().Add(time.Duration(s.Spec.ExpirationSeconds) * time.Second),
+			NotAfter:    time.Now().Add(time.Duration(*s.Spec.ExpirationSeconds) * time.Second),
 		}
 		if edit != nil {
 			edit(template)
 		}
 		der := must(x509.CreateCertificate(rand.Reader, template, w.signer.Leaf, template.PublicKey, w.signer.PrivateKey))
-		s.Status.Conditions = kube.CSRConditions{{Type: "Approved"}}
+		s.Status.Conditions = conditions{{Type: "Approved"}}
 		s.Status.Certificate = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 	}
 }
 
-func leavePending(*kube.CSR) {}
+func leavePending(*csr) {}
 
 // store writes a certificate into the directory, as `install` does.
 func (w *world) store(edit func(*x509.Certificate)) *x509.Certificate {
 	key := newKey()
-	request := must(w.request.object(key))
+	request := must(w.request.withKey(key)).object
 	w.locked(func() { w.signing(edit)(request) })
 	block, _ := pem.Decode(request.Status.Certificate)
-	if err := certdir.Open(w.dir, nil).Save(w.request.Usage, &tls.Certificate{Certificate: [][]byte{block.Bytes}, PrivateKey: key}); err != nil {
+	if err := certdir.Open(w.dir, nil).Save(w.request.usage, &tls.Certificate{Certificate: [][]byte{block.Bytes}, PrivateKey: key}); err != nil {
 		w.t.Fatal(err)
 	}
 	return must(x509.ParseCertificate(block.Bytes))
@@ -137,23 +137,34 @@ func (w *world) locked(change func()) {
 	change()
 }
 
-// start starts a rotator on the directory, after stopping the last one.
+// start starts a keeper on the directory, after stopping the last one.
 func (w *world) start() {
 	w.stop()
-	log := slog.New(slog.NewTextHandler(w, nil))
-	api := must(kube.New(&rest.Config{Host: "http://fake.invalid", WrapTransport: func(http.RoundTripper) http.RoundTripper { return w }}))
-	w.files = files.NewPoller(time.Hour, log, prometheus.NewRegistry())
-	w.rotator = New(Config{
-		Request: w.request, Store: certdir.Open(w.dir, nil), CA: w.trusted.Load, Log: log,
-		Connect: func() (*kube.Client, *Certificate, error) { return api, nil, nil },
-		Results: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "results"}, []string{"usage", "result"}),
-	})
-	w.rotator.Follow(w.files)
+	w.gate = &Identity{options: &Options{CertDir: w.dir}, log: slog.New(slog.NewTextHandler(w, nil)), connect: w.connect}
+	w.keeper = newKeeper(w.gate, w.request, newRequestCounter())
+	if w.request.usage == certdir.Client {
+		w.gate.client = w.keeper
+	} else {
+		w.gate.serving = w.keeper
+	}
+	w.trust(w.ca)
+	w.keeper.takeStock()
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	running.Go(func() { w.rotator.Run(ctx) })
+	running.Go(func() { w.gate.Run(ctx) })
 	w.stop = func() { cancel(); running.Wait() }
 	synctest.Wait()
+}
+
+func (w *world) connect(credentials) (*kube.Client, error) {
+	return kube.New(&rest.Config{Host: "http://fake.invalid", WrapTransport: func(http.RoundTripper) http.RoundTripper { return w }})
+}
+
+// trust does what a new kubeconfig with that CA would.
+func (w *world) trust(ca *x509.CertPool) {
+	w.ca = ca
+	w.gate.access.Store(&access{credentials: credentials{user: &user{}}, ca: ca, api: must(w.connect(credentials{}))})
+	w.gate.wake()
 }
 
 func (w *world) pass(d time.Duration) {
@@ -162,7 +173,7 @@ func (w *world) pass(d time.Duration) {
 }
 
 func (w *world) poll() {
-	w.files.Poll()
+	w.gate.wake()
 	synctest.Wait()
 }
 
@@ -186,7 +197,7 @@ func (w *world) RoundTrip(r *http.Request) (*http.Response, error) {
 		}
 	}
 	if r.Method == http.MethodPost {
-		created := &kube.CSR{}
+		created := &csr{}
 		err := json.NewDecoder(r.Body).Decode(created)
 		w.requests = append(w.requests, created)
 		defer w.decide(created)
@@ -194,9 +205,9 @@ func (w *world) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	for _, request := range w.requests {
 		switch {
-		case request.Metadata.Name == path.Base(r.URL.Path):
+		case request.Name == path.Base(r.URL.Path):
 			return reply(http.StatusOK, request), nil
-		case "metadata.name="+request.Metadata.Name == r.FormValue("fieldSelector"):
+		case "metadata.name="+request.Name == r.FormValue("fieldSelector"):
 			events, writer := io.Pipe()
 			timeout := time.Duration(must(strconv.Atoi(r.FormValue("timeoutSeconds")))) * time.Second
 			go w.watch(r.Context(), writer, request, timeout)
@@ -206,7 +217,7 @@ func (w *world) RoundTrip(r *http.Request) (*http.Response, error) {
 	return reply(http.StatusNotFound, nil), nil
 }
 
-func (w *world) watch(ctx context.Context, events io.WriteCloser, request *kube.CSR, timeout time.Duration) {
+func (w *world) watch(ctx context.Context, events io.WriteCloser, request *csr, timeout time.Duration) {
 	defer func() { _ = events.Close() }()
 	for end := time.Now().Add(timeout); time.Now().Before(end); {
 		var event []byte
@@ -250,15 +261,15 @@ func (w *world) expectLog(text string) {
 // expectGood returns the certificate in use.
 func (w *world) expectGood() *x509.Certificate {
 	w.t.Helper()
-	if err := w.rotator.Current().Problem(); err != nil {
+	if err := w.keeper.certificate().problem(); err != nil {
 		w.t.Fatal(err)
 	}
-	return w.rotator.Current().Pair.Leaf
+	return w.keeper.certificate().pair.Leaf
 }
 
 func (w *world) expectInUse(want *x509.Certificate) {
 	w.t.Helper()
-	if current := w.rotator.Current(); current == nil || !current.Pair.Leaf.Equal(want) {
+	if current := w.keeper.certificate(); current == nil || !current.pair.Leaf.Equal(want) {
 		w.t.Error("another certificate is in use")
 	}
 }
