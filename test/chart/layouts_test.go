@@ -149,6 +149,7 @@ func TestExternalIPsAreOptIn(t *testing.T) {
 			"--node-ip=127.0.9.1,127.0.9.2", "--node-name=late", "--internal-ips-only", "--kubeconfig="+c.Kubeconfig)
 		g.WaitLog("cannot read the Node")
 		kubelet, url := gate.NewClient(t, gate.ClientOptions{}), "https://127.0.9.1:"+port
+		kubelet.Transport.TLSClientConfig.InsecureSkipVerify = true // as a kubelet probes
 		gate.Eventually(t, func() error { return kubelet.Check(url+"/livez", http.StatusOK) })
 		kubelet.Expect(url+"/readyz", http.StatusServiceUnavailable)
 		kubelet.Expect(url+"/metrics", http.StatusNotFound)
