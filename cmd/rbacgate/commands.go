@@ -20,7 +20,7 @@ func subcommands() []*command {
 	return []*command{
 		newValidateCommand(),
 
-		legacy("check [URL]", "Say why a scrape fails, and the fix.", runCheck, true),
+		newCheckCommand(),
 
 		legacy("install", "Add the sidecars to this kubeadm node.", runInstall, false),
 		legacy("uninstall", "Remove them.", runUninstall, false),

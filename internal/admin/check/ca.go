@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/x509"
 	"slices"
-	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -18,37 +17,17 @@ type authority struct {
 	name string
 }
 
-// ownCA is the signer's authority, or why it cannot be had.
-type ownCA struct {
-	once sync.Once
-	authority
-	failure *failure
-}
-
-func (c *cluster) caBundle(ctx context.Context, namespace string) (string, error) {
-	var configMap struct {
-		Data map[string]string `json:"data"`
-	}
-	err := c.get(ctx, "/api/v1/namespaces/"+namespace+"/configmaps/"+names.CA, &configMap)
-	return configMap.Data[names.CABundleKey], err
-}
-
 // lacksCA reports whether a namespace is known to have no ConfigMap for the signer to fill.
 func (c *cluster) lacksCA(ctx context.Context, namespace string) bool {
 	return apierrors.IsNotFound(c.find(ctx, "/api/v1/namespaces/"+namespace+"/configmaps/"+names.CA))
 }
 
-// ownAuthority reads the bundle from the signer's own namespace, and from no other.
+// ownAuthority returns the signer's CA, or why it cannot be had.
 func (c *Checker) ownAuthority(ctx context.Context) (authority, *failure) {
-	c.own.once.Do(func() { c.own.authority, c.own.failure = c.readOwnAuthority(ctx) })
-	return c.own.authority, c.own.failure
-}
-
-func (c *Checker) readOwnAuthority(ctx context.Context) (authority, *failure) {
 	if c.cluster == nil {
 		return authority{}, c.giveCA("there is no kubeconfig to find it with")
 	}
-	k := c.cluster.controllerFor(ctx, true)
+	k := c.cluster.controller(ctx, signer)
 	if k.namespace == "" && k.err != nil {
 		return authority{}, c.giveCA(k.err.Error())
 	}
@@ -56,20 +35,24 @@ func (c *Checker) readOwnAuthority(ctx context.Context) (authority, *failure) {
 		return authority{}, c.down(k)
 	}
 	name := "the ConfigMap " + k.namespace + "/" + names.CA
-	bundle, err := c.cluster.caBundle(ctx, k.namespace)
-	if apierrors.IsNotFound(err) {
+	// The bundle comes from the signer's own namespace, and from no other.
+	pool, err := once(c.cluster, name, func() (*x509.CertPool, error) {
+		data, err := c.cluster.configMap(ctx, k.namespace, names.CA)
+		if bundle, unusable := pki.ParseBundle([]byte(data[names.CABundleKey])); unusable == nil {
+			return bundle.Pool(), nil
+		}
+		return nil, err
+	})
+	switch {
+	case apierrors.IsNotFound(err):
 		return authority{}, c.missingRecord(k)
-	}
-	if err != nil {
+	case err != nil:
 		return authority{}, c.giveCA(err.Error())
-	}
-	cas, err := pki.ParseBundle([]byte(bundle)) // the signer reports and drops what is unusable
-	if err == nil {
-		return authority{cas.Pool(), "the CA in " + name}, nil
+	case pool != nil:
+		return authority{pool, "the CA in " + name}, nil
 	}
 	if f := c.down(k); f != nil {
-		f.cause = name + " holds no CA, and " + f.cause
-		return authority{}, f
+		return authority{}, f.after(name + " holds no CA, and ")
 	}
 	return authority{}, &failure{cause: name + " holds no CA", advice: "see what the signer says", commands: []string{c.on(k, "logs", "--tail=20")}}
 }
@@ -81,8 +64,8 @@ func (c *Checker) giveCA(why string) *failure {
 		commands: []string{c.kubectl("get", "configmap", names.CA, "--namespace=NAMESPACE", `--output=jsonpath={.data.ca\.crt}`) + " > ca.crt", again.commandLine()}}
 }
 
-func (c *Checker) missingRecord(signer *controller) *failure {
-	return c.createConfigMap(signer.namespace, "the ConfigMap "+signer.namespace+"/"+names.CA+" is missing, and the signer signs nothing without it")
+func (c *Checker) missingRecord(k *controller) *failure {
+	return c.createConfigMap(k.namespace, "the ConfigMap "+k.namespace+"/"+names.CA+" is missing, and the signer signs nothing without it")
 }
 
 func (c *Checker) createConfigMap(namespace, cause string) *failure {

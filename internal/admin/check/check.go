@@ -1,5 +1,6 @@
 // Package check scrapes a gate as Prometheus would, one step at a time, and
-// explains the first step that fails.
+// explains the first step that fails. It reads the files that its options name, and
+// connects to gates. In the cluster it only reads, and asks for a token and for reviews.
 //
 // A credential leaves only for a server whose certificate was verified and
 // which, asked with none, demanded one as a gate does. The kubeconfig's own
@@ -23,65 +24,22 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/rbacgate/rbacgate/internal/preset"
 )
 
 // maxFullReports is the most targets that each get all five steps printed. With more,
 // only the first of each kind does, and the others get a line.
 const maxFullReports = 20
 
-// Checker checks gates. Options.Checker makes one.
+// Checker checks gates.
 type Checker struct {
+	// given is kept as the user set it, to suggest the same command with one flag changed.
+	given      Options
 	url        *url.URL  // nil for every gate in the cluster
 	cluster    *cluster  // nil without a kubeconfig
 	authority  authority // for every gate but those of the signer, and for all with --ca-file
-	own        ownCA
-	serverName string
 	credential credential
-	timeout    time.Duration
-	// given holds the flags as the user set them, to suggest the same command with one changed.
-	given Options
-}
-
-// target is one URL to scrape.
-type target struct {
-	url        *url.URL // nil while the gate's pod has no address to serve
-	serverName string   // what the certificate must name
-	gate       *gatePod // nil if no known pod serves the URL
-	// preset is the name of the one that the URL belongs to, and metricsPath where that has its metrics.
-	preset, metricsPath string
-	identity            identity // the gate's own, if its pod is known
-	service             service
-	authority           authority
-	// own says that the gate's certificate is, or should be, the signer's.
-	own, needsApprover bool
-	internalOnly       bool // its gate has --internal-ips-only
-}
-
-// dependsOn reports whether the gate is known to need the signer, or else the approver.
-func (t target) dependsOn(signer bool) bool {
-	if signer {
-		return t.own
-	}
-	return t.needsApprover
-}
-
-// isLocal reports whether the target is a node's endpoint, and none of Kubernetes' components.
-func (t target) isLocal() bool { return strings.HasPrefix(t.preset, preset.Local+"-") }
-
-func (t target) String() string {
-	switch {
-	case t.gate == nil:
-		return t.url.String()
-	case t.url == nil:
-		return fmt.Sprintf("%s (pod %s)", t.preset, t.gate)
-	default:
-		return fmt.Sprintf("%s (%s on %s, pod %s)", t.url, t.preset, t.gate.node, t.gate)
-	}
 }
 
 // outcome is all that a run found.
@@ -97,8 +55,14 @@ type outcome struct {
 // Run checks every target, or with --preflight the cluster, and fails if anything did. Text
 // is written as it comes, and JSON at the end. Progress goes to terminal, unless that is nil.
 func (c *Checker) Run(ctx context.Context, stdout, terminal io.Writer) error {
+	if c.given.ServiceAccount != "" {
+		var err error
+		if c.credential, err = c.cluster.tokenFor(ctx, c.credential.account); err != nil {
+			return err
+		}
+	}
 	text := &console{out: stdout, terminal: terminal}
-	if c.given.Output == outputJSON {
+	if c.given.Output == OutputJSON {
 		text.out = io.Discard
 	}
 	var o outcome
@@ -111,7 +75,7 @@ func (c *Checker) Run(ctx context.Context, stdout, terminal io.Writer) error {
 	if err != nil {
 		o.problems = []string{err.Error()}
 	}
-	if c.given.Output == outputJSON {
+	if c.given.Output == OutputJSON {
 		text.err = o.writeJSON(stdout)
 	}
 	if len(o.problems) > 0 {
@@ -217,7 +181,7 @@ func (c *Checker) checkAll(ctx context.Context, targets []target) <-chan report 
 }
 
 func (c *Checker) check(ctx context.Context, t target) report {
-	t.serverName, t.authority = cmp.Or(c.serverName, t.serverName), c.authority
+	t.serverName, t.authority = cmp.Or(c.given.ServerName, t.serverName), c.authority
 	if t.gate == nil {
 		t.service = serviceNamed(t.serverName)
 	}
@@ -226,32 +190,4 @@ func (c *Checker) check(ctx context.Context, t target) report {
 		r.failure = c.scrape(ctx, r.target, &r)
 	}
 	return r
-}
-
-func (c *Checker) targets(ctx context.Context) ([]target, error) {
-	var found []target
-	var err error
-	if c.cluster != nil {
-		found, err = c.cluster.targets(ctx)
-	}
-	if c.url != nil {
-		// Knowing the pod only sharpens the advice, so a URL is checked without it too.
-		given := target{metricsPath: "/metrics"}
-		for _, t := range found {
-			if t.url != nil && t.url.Host == c.url.Host {
-				given = t
-			}
-		}
-		given.url, given.serverName = new(*c.url), c.url.Hostname()
-		given.url.Path = cmp.Or(c.url.Path, given.metricsPath)
-		return []target{given}, nil
-	}
-	if err != nil {
-		return nil, fmt.Errorf("looking for gates: %w; give a URL to check one without listing pods", err)
-	}
-	if len(found) == 0 {
-		return nil, errors.New("found no gate in a DaemonSet or a static pod; give the URL of any other, " +
-			"or install them with: kubectl apply -f deploy/own-ca.yaml")
-	}
-	return found, nil
 }

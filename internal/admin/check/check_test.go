@@ -4,7 +4,6 @@ import (
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/x509"
-	"crypto/x509/pkix"
 	"encoding/base64"
 	"encoding/json"
 	"encoding/pem"
@@ -17,17 +16,16 @@ import (
 	"testing"
 	"time"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/rbacgate/rbacgate/internal/cli"
-	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
+	"github.com/rbacgate/rbacgate/internal/problem"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
-func TestPodTargets(t *testing.T) {
+func TestTargetsComeFromTheGatesFlags(t *testing.T) {
 	const dualStack = `"hostIP": "10.0.0.1", "hostIPs": [{"ip": "10.0.0.1"}, {"ip": "fd00::1"}]`
 	for _, c := range []struct {
 		name, args, status string
@@ -65,8 +63,7 @@ func TestPodTargets(t *testing.T) {
 	}
 }
 
-func TestNewestStuck(t *testing.T) {
-	_, key, _ := ed25519.GenerateKey(rand.Reader)
+func TestLaterCertificateExcusesARefusalButNoWait(t *testing.T) {
 	// A history lists requests from the oldest, as "common name:state".
 	for history, want := range map[string]string{
 		"":                                "",
@@ -76,26 +73,20 @@ func TestNewestStuck(t *testing.T) {
 		"serving:Denied serving:Issued":   "",
 		"serving:Pending serving:Issued":  "serving:Pending",
 		"client:Pending serving:Approved": "serving:Approved",
-		"serving:Failed other:Pending":    "serving:Failed",
+		"serving:Failed client:Issued":    "serving:Failed",
 	} {
-		var requests []kube.CSR
+		var requests []*request
 		for i, entry := range strings.Fields(history) {
 			name, state, _ := strings.Cut(entry, ":")
-			der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{Subject: pkix.Name{CommonName: name}}, key)
-			if err != nil {
-				t.Fatal(err)
-			}
-			r := kube.CSR{Metadata: kube.ObjectMeta{CreationTimestamp: metav1.NewTime(time.Unix(int64(i), 0))}}
-			r.Spec.Request = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der})
-			r.Status.Conditions = kube.CSRConditions{{Type: state}}
-			if state == "Issued" {
-				r.Status.Certificate = []byte("issued")
-			}
+			r := requestOf(&certificatesv1.CertificateSigningRequest{Status: certificatesv1.CertificateSigningRequestStatus{
+				Conditions: []certificatesv1.CertificateSigningRequestCondition{{Type: certificatesv1.RequestConditionType(state)}},
+			}})
+			r.name, r.commonName, r.created, r.issued = entry, name, time.Unix(int64(i), 0), state == "Issued"
 			requests = append(requests, r)
 		}
 		got := ""
-		if r := newestStuck(requests, "client", "serving"); r != nil {
-			got = commonName(r) + ":" + r.Status.Conditions[0].Type
+		if r := newestStuck(requests); r != nil {
+			got = r.name
 		}
 		if got != want {
 			t.Errorf("%s: got %q, want %q", history, got, want)
@@ -116,7 +107,7 @@ func checkerFor(t testing.TB, replies map[string]any) *Checker {
 		http.NotFound(w, r)
 	}))
 	t.Cleanup(server.Close)
-	c := &Checker{timeout: time.Minute, given: Options{Concurrency: 64}}
+	c := &Checker{given: Options{Program: "rbacgate", Timeout: time.Minute, Concurrency: 64}}
 	if err := c.useCluster(&rest.Config{Host: server.URL}); err != nil {
 		t.Fatal(err)
 	}
@@ -156,12 +147,21 @@ func TestAnotherNodeCannotPlantARequest(t *testing.T) {
 	}
 }
 
+func TestRequestExplainsOnlyItsOwnNode(t *testing.T) {
+	c := checkerFor(t, map[string]any{"/certificatesigningrequests": object{"items": []object{pendingRequest(t, "for-cp", "someone")}}})
+	for node, want := range map[string]bool{"cp": true, "worker": false} {
+		if f := c.stuckRequest(t.Context(), target{gate: &gatePod{node: node}, needsApprover: true}, trust, "self-signed"); (f != nil) != want {
+			t.Errorf("%s: got %v", node, f)
+		}
+	}
+}
+
 func TestLastOfTwoEventsInOneSecond(t *testing.T) {
 	event := func(version string) object {
 		return object{"metadata": object{"resourceVersion": version}, "source": object{"component": names.Signer}, "lastTimestamp": "2026-01-01T00:00:00Z"}
 	}
 	c := checkerFor(t, map[string]any{"/events": object{"items": []object{event("8"), event("10"), event("9")}}}).cluster
-	if got := c.lastEvent(t.Context(), &kube.CSR{}, &c.signer).Metadata.ResourceVersion; got != "10" {
+	if got := c.lastEvent(t.Context(), &request{}, &controller{name: names.Signer}).version; got != "10" {
 		t.Errorf("got the Event of version %s", got)
 	}
 }
@@ -199,7 +199,7 @@ func TestGateCannotChooseWhoIsGranted(t *testing.T) {
 	claims := base64.RawURLEncoding.EncodeToString([]byte(`{"sub":"system:serviceaccount:monitoring:prometheus"}`))
 	for token, want := range map[string]string{"opaque": "--user=USER", "a." + claims + ".b": "--serviceaccount=monitoring:prometheus"} {
 		for _, path := range []string{"/metrics", "/other"} {
-			c := &Checker{credential: readToken(testkit.File(t, token), &cli.Problems{})}
+			c := &Checker{credential: readToken(testkit.File(t, token), &problem.List{})}
 			answer := reply{status: http.StatusForbidden, permission: url.Values{"user": {"intruder"}, "verb": {"get"}, "path": {path}}}
 			commands := strings.Join(c.unauthorized(t.Context(), target{url: &url.URL{Path: "/metrics"}}, answer).commands, "\n")
 			if !strings.Contains(commands, want) || strings.Contains(commands, "intruder") {

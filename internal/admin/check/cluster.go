@@ -1,36 +1,30 @@
 package check
 
 import (
+	"cmp"
 	"context"
+	"net/netip"
 	"net/url"
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"github.com/rbacgate/rbacgate/internal/kube"
-	"github.com/rbacgate/rbacgate/internal/names"
 )
 
 // cluster reads what the API server knows about gates.
 type cluster struct {
 	client  *kube.Client
 	timeout time.Duration
-
-	// Read only to explain a failure, and once however many gates fail.
-	requests         cachedList[kube.CSR]
-	bySubject        map[string][]kube.CSR
-	indexed          sync.Once
-	found            memo[error]
-	lacking          memo[string]
-	events           cachedList[kube.Event]
-	nodes            cachedList[kube.Node]
-	approver, signer controller
+	answers sync.Map
 }
 
-func newCluster(client *kube.Client, timeout time.Duration) *cluster {
-	return &cluster{
-		client: client, timeout: timeout,
-		approver: controller{role: "approver", name: names.Approver}, signer: controller{role: "signer", name: names.Signer},
-	}
+// once asks each question one time, however many gates fail for the same cause.
+func once[T any](c *cluster, question string, ask func() (T, error)) (T, error) {
+	answer, _ := c.answers.LoadOrStore(question, sync.OnceValues(ask))
+	return answer.(func() (T, error))()
 }
 
 func (c *cluster) get(ctx context.Context, path string, out any) error {
@@ -58,51 +52,53 @@ func each[T any](ctx context.Context, c *cluster, path string, take func(*T)) er
 	return err
 }
 
-func list[T any](ctx context.Context, c *cluster, path string) (all []T, err error) {
-	err = each(ctx, c, path, func(item *T) { all = append(all, *item) })
-	return all, err
-}
-
 func withLabels(path, selector string) string {
 	return path + "?labelSelector=" + url.QueryEscape(selector)
 }
 
-type cachedList[T any] struct {
-	once  sync.Once
-	items []T
-	err   error
-}
-
-func (l *cachedList[T]) get(ctx context.Context, c *cluster, path string) ([]T, error) {
-	l.once.Do(func() { l.items, l.err = list[T](ctx, c, path) })
-	return l.items, l.err
-}
-
-// memo keeps one answer for each key.
-type memo[T any] struct{ answers sync.Map }
-
-func (m *memo[T]) get(key string, ask func() T) T {
-	answer, _ := m.answers.LoadOrStore(key, sync.OnceValue(ask))
-	return answer.(func() T)()
-}
-
 // find returns nil if there is an object at path.
 func (c *cluster) find(ctx context.Context, path string) error {
-	return c.found.get(path, func() error { return c.get(ctx, path, nil) })
+	_, err := once(c, path, func() (any, error) { return nil, c.get(ctx, path, nil) })
+	return err
 }
 
-// nodeOf returns the name of the node that serves t, or "" if that is unknown.
-func (c *cluster) nodeOf(ctx context.Context, t target) string {
-	if t.gate != nil {
-		return t.gate.node
-	}
-	nodes, _ := c.nodes.get(ctx, c, kube.NodesPath)
-	for _, n := range nodes {
-		for _, address := range n.Status.Addresses {
-			if address.Address == t.url.Hostname() {
-				return n.Metadata.Name
-			}
-		}
-	}
-	return ""
+func (c *cluster) configMap(ctx context.Context, namespace, name string) (map[string]string, error) {
+	var found corev1.ConfigMap
+	err := c.get(ctx, "/api/v1/namespaces/"+namespace+"/configmaps/"+name, &found)
+	return found.Data, err
 }
+
+type nodeIP struct {
+	node string
+	ip   netip.Addr
+}
+
+// addresses is what the Nodes list.
+type addresses struct {
+	nodeOf       map[string]string
+	onlyExternal map[nodeIP]bool
+}
+
+// addresses has none if the Nodes cannot be read, since they only sharpen the advice.
+func (c *cluster) addresses(ctx context.Context) addresses {
+	all, _ := once(c, "addresses", func() (addresses, error) {
+		all := addresses{map[string]string{}, map[nodeIP]bool{}}
+		return all, each(ctx, c, kube.NodesPath, func(n *corev1.Node) {
+			for _, listed := range n.Status.Addresses {
+				all.nodeOf[listed.Address] = cmp.Or(all.nodeOf[listed.Address], n.Name)
+			}
+			for _, ip := range kube.NodeIPs(n, corev1.NodeExternalIP) {
+				all.onlyExternal[nodeIP{n.Name, ip}] = true
+			}
+			for _, ip := range kube.NodeIPs(n, corev1.NodeInternalIP) {
+				delete(all.onlyExternal, nodeIP{n.Name, ip})
+			}
+		})
+	})
+	return all
+}
+
+func isLabel(name string) bool { return len(validation.IsDNS1123Label(name)) == 0 }
+
+// isObjectName is false of a name that would read as a flag.
+func isObjectName(name string) bool { return len(validation.IsDNS1123Subdomain(name)) == 0 }

@@ -201,11 +201,11 @@ func (s *survey) metricsBindAddress(ctx context.Context, p componentPod) (addres
 		return "", "", errors.New(file + " is in no ConfigMap")
 	}
 	name := at.Volume.ConfigMap.Name
-	var configMap corev1.ConfigMap
-	if err := s.cluster.get(ctx, "/api/v1/namespaces/kube-system/configmaps/"+name, &configMap); err != nil {
+	data, err := s.cluster.configMap(ctx, "kube-system", name)
+	if err != nil {
 		return "", "", err
 	}
-	text, ok := configMap.Data[path.Join(at.Mount.SubPath, at.Below)]
+	text, ok := data[path.Join(at.Mount.SubPath, at.Below)]
 	if !ok {
 		return "", "", errors.New(file + " is no key of the ConfigMap " + name)
 	}

@@ -8,12 +8,13 @@ import (
 	"strings"
 	"unicode"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/problem"
 )
 
 // tokenSeconds is the shortest life that the API server gives a token.
@@ -44,7 +45,7 @@ func clientCertificate(config *tls.Config) (credential, error) {
 	return credential{certificate: certificate, user: user, description: "the client certificate of " + user}, nil
 }
 
-func readToken(path string, problems *cli.Problems) credential {
+func readToken(path string, problems *problem.List) credential {
 	data, err := files.Read(path)
 	token := strings.TrimSpace(string(data))
 	if err != nil {
@@ -59,7 +60,7 @@ func readToken(path string, problems *cli.Problems) credential {
 	return found
 }
 
-func parseServiceAccount(text string, problems *cli.Problems) kube.Account {
+func parseServiceAccount(text string, problems *problem.List) kube.Account {
 	namespace, name, _ := strings.Cut(text, "/")
 	if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
 		problems.Add("--service-account", text, "not a namespace and a name", "write it as monitoring/prometheus")
@@ -69,15 +70,8 @@ func parseServiceAccount(text string, problems *cli.Problems) kube.Account {
 
 // tokenFor gets the token that a pod of the account would have.
 func (c *cluster) tokenFor(ctx context.Context, account kube.Account) (credential, error) {
-	var reply struct {
-		Status struct {
-			Token string `json:"token"`
-		} `json:"status"`
-	}
-	request := map[string]any{
-		"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest",
-		"spec": map[string]any{"expirationSeconds": tokenSeconds},
-	}
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(tokenSeconds))}}
+	var reply authenticationv1.TokenRequest
 	description := "service account " + account.Namespace + "/" + account.Name
 	err := c.create(ctx, "/api/v1/namespaces/"+account.Namespace+"/serviceaccounts/"+account.Name+"/token", request, &reply)
 	if apierrors.IsNotFound(err) {

@@ -3,6 +3,8 @@ package check
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"net/url"
@@ -12,44 +14,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rbacgate/rbacgate/internal/admin/pod"
-	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/internal/preset"
 )
-
-// gatePod is what is kept of a pod that has a gate. Anyone with a namespace can
-// make pods that are listed here, of over a megabyte each.
-type gatePod struct {
-	namespace, name, uid, node string
-	account                    kube.Account
-	// notRunning says why the gate's container does not run, or "" if it does.
-	notRunning string
-	restarted  bool
-}
-
-func gatePodOf(p *corev1.Pod) *gatePod {
-	gate := &gatePod{
-		namespace: p.Namespace, name: p.Name, uid: string(p.UID), node: p.Spec.NodeName,
-		account:    kube.Account{Namespace: p.Namespace, Name: p.Spec.ServiceAccountName},
-		notRunning: "the pod is " + string(p.Status.Phase),
-	}
-	for _, status := range p.Status.ContainerStatuses {
-		if status.Name != pod.GateName {
-			continue
-		}
-		switch gate.restarted = status.RestartCount > 0; {
-		case status.State.Running != nil:
-			gate.notRunning = ""
-		case status.State.Waiting != nil:
-			gate.notRunning = cmp.Or(status.State.Waiting.Reason, gate.notRunning)
-		case status.State.Terminated != nil:
-			gate.notRunning = cmp.Or(status.State.Terminated.Reason, gate.notRunning)
-		}
-	}
-	return gate
-}
-
-func (p *gatePod) String() string { return p.namespace + "/" + p.name }
 
 // targets finds the gates of our DaemonSets, in any namespace, and those in static pods.
 func (c *cluster) targets(ctx context.Context) ([]target, error) {
@@ -70,31 +37,15 @@ func (c *cluster) targets(ctx context.Context) ([]target, error) {
 // dropExternal leaves out the addresses that gates with --internal-ips-only do not
 // listen on. If the Nodes cannot be read, all stay.
 func (c *cluster) dropExternal(ctx context.Context, targets []target) []target {
-	if !slices.ContainsFunc(targets, func(t target) bool { return t.internalOnly }) {
-		return targets
-	}
-	type address struct {
-		node string
-		ip   netip.Addr
-	}
-	external := map[address]bool{}
-	nodes, _ := c.nodes.get(ctx, c, kube.NodesPath)
-	for _, n := range nodes {
-		for _, listed := range n.Status.Addresses {
-			if ip, err := netip.ParseAddr(listed.Address); err == nil && listed.Type == "ExternalIP" && !slices.Contains(n.InternalIPs(), ip) {
-				external[address{n.Metadata.Name, ip}] = true
-			}
-		}
-	}
-	// A gate with no other address has exited, which must be reported.
-	serves := map[*gatePod]bool{}
 	isExternal := func(t target) bool {
 		if !t.internalOnly || t.url == nil {
 			return false
 		}
 		ip, _ := netip.ParseAddr(t.url.Hostname())
-		return external[address{t.gate.node, ip}]
+		return c.addresses(ctx).onlyExternal[nodeIP{t.gate.node, ip}]
 	}
+	// A gate with no other address has exited, which must be reported.
+	serves := map[*gatePod]bool{}
 	for _, t := range targets {
 		serves[t.gate] = serves[t.gate] || !isExternal(t)
 	}
@@ -147,4 +98,32 @@ func targetsOf(p *corev1.Pod) []target {
 func isIP(text string) bool {
 	_, err := netip.ParseAddr(text)
 	return err == nil
+}
+
+func (c *Checker) targets(ctx context.Context) ([]target, error) {
+	var found []target
+	var err error
+	if c.cluster != nil {
+		found, err = c.cluster.targets(ctx)
+	}
+	if c.url != nil {
+		// Knowing the pod only sharpens the advice, so a URL is checked without it too.
+		given := target{metricsPath: "/metrics"}
+		for _, t := range found {
+			if t.url != nil && t.url.Host == c.url.Host {
+				given = t
+			}
+		}
+		given.url, given.serverName = new(*c.url), c.url.Hostname()
+		given.url.Path = cmp.Or(c.url.Path, given.metricsPath)
+		return []target{given}, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("looking for gates: %w; give a URL to check one without listing pods", err)
+	}
+	if len(found) == 0 {
+		return nil, errors.New("found no gate in a DaemonSet or a static pod; give the URL of any other, " +
+			"or install them with: kubectl apply -f deploy/own-ca.yaml")
+	}
+	return found, nil
 }

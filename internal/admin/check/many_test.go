@@ -121,7 +121,7 @@ func TestInterruptKeepsWhatWasFound(t *testing.T) {
 	f.silent(40)
 	f.serve(45, answerAsGate)
 	f.silent(40)
-	for _, output := range []string{outputText, outputJSON} {
+	for _, output := range []string{OutputText, OutputJSON} {
 		c := f.checker()
 		c.given.Output = output
 		ctx, cancel := context.WithCancel(t.Context())
@@ -129,7 +129,7 @@ func TestInterruptKeepsWhatWasFound(t *testing.T) {
 		err := c.Run(ctx, &out, cancelling{"45 of 125 checked", cancel})
 		cancel()
 		testkit.Contains(t, fmt.Sprint(err), "interrupted after 45 of 125 targets, of which 0 failed")
-		if output == outputText {
+		if output == OutputText {
 			testkit.Contains(t, out.String(), "   45  ok\n")
 			continue
 		}
@@ -153,7 +153,7 @@ func TestHangsAreGroupedByTheirCause(t *testing.T) {
 	})
 	f.serve(45, answerAsGate)
 	c := f.checker()
-	c.timeout, c.given.Concurrency = 5*time.Second, 125
+	c.given.Timeout, c.given.Concurrency = 5*time.Second, 125
 	var out strings.Builder
 	err := c.Run(t.Context(), &out, nil)
 	testkit.Contains(t, out.String()+fmt.Sprint(err), "   45  ok\n   70  reach: the gate hangs", "   10  upstream: the upstream hangs", "80 of 125 targets failed")

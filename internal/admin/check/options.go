@@ -1,7 +1,6 @@
 package check
 
 import (
-	"context"
 	"errors"
 	"net/url"
 	"strconv"
@@ -11,61 +10,42 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/kube"
-	"github.com/rbacgate/rbacgate/internal/shell"
+	"github.com/rbacgate/rbacgate/internal/problem"
 )
 
-// Options is the command line of `rbacgate check`.
+// Options say what to check, and as whom.
 type Options struct {
-	URL            string // "" for every gate in the cluster
-	Kubeconfig     string
-	Context        string
-	ServiceAccount string
-	TokenFile      string
-	CAFile         string
-	ServerName     string
-	Timeout        time.Duration
-	Concurrency    int
-	Output         string
-	Preflight      bool
-	Namespace      string
+	// Program is what the user types to run this binary, for the commands that are printed.
+	Program string
+	// URL is "" for every gate in the cluster.
+	URL                 string
+	Kubeconfig, Context string
+	// With neither of these, the credential is the kubeconfig's client certificate.
+	ServiceAccount, TokenFile string
+	// CAFile and ServerName replace what is found for each gate.
+	CAFile, ServerName string
+	Timeout            time.Duration
+	Concurrency        int
+	Output             string
+	// Preflight scrapes nothing, and judges the cluster for an install in Namespace.
+	Preflight bool
+	Namespace string
 }
 
+// The values of Options.Output.
 const (
-	outputText = "text"
-	outputJSON = "json"
-	// maxConcurrency keeps the connections within the usual limit of 1,024 open files.
-	maxConcurrency = 512
+	OutputText = "text"
+	OutputJSON = "json"
 )
 
-// AddFlags declares every option but the URL.
-func (o *Options) AddFlags(flags *cli.Flags) {
-	caller := flags.Group("Whom to scrape as (default: the kubeconfig's client certificate, never its token)")
-	caller.StringVar(&o.ServiceAccount, "service-account", "", "This service account, as `namespace/name`, with a token that lasts 10 minutes.")
-	caller.StringVar(&o.TokenFile, "token-file", "", "The bearer token in this `file`.")
+// maxConcurrency keeps the connections within the usual limit of 1,024 open files.
+const maxConcurrency = 512
 
-	connection := flags.Group("Connection")
-	connection.StringVar(&o.Kubeconfig, "kubeconfig", "", "Kubeconfig `file`; by default, found as kubectl does. Not needed with a URL, --token-file and --ca-file.")
-	connection.StringVar(&o.Context, "context", "", "The `name` of a context in that kubeconfig. Default: its current one.")
-	connection.StringVar(&o.CAFile, "ca-file", "", "Trust the CAs in this `file` instead of the signer's, which is found in the cluster, or the kubeconfig's.")
-	connection.StringVar(&o.ServerName, "server-name", "", "The `name` that the gate's certificate must have, instead of the URL's host.")
-	connection.DurationVar(&o.Timeout, "timeout", 10*time.Second, "How long to wait for each connection and each reply.")
-	connection.IntVar(&o.Concurrency, "concurrency", 64, "How many targets to check at once, up to 512.")
-
-	flags.Group("Output").StringVarP(&o.Output, "output", "o", outputText, "The `format`: text, or json for one document at the end.")
-
-	before := flags.Group("Before installing")
-	before.BoolVar(&o.Preflight, "preflight", false,
-		"Scrape nothing and change nothing. Say what will and will not work on this cluster, and which of the chart's values to set.")
-	before.StringVarP(&o.Namespace, "namespace", "n", "rbacgate-system", "With --preflight, the `namespace` that you will install in.")
-}
-
-// Checker reads the files that the options name and, if all is well with them
-// and with problems, gets the service account's token.
-func (o *Options) Checker(ctx context.Context, problems *cli.Problems) (*Checker, error) {
-	c := &Checker{given: *o, serverName: o.ServerName, timeout: o.Timeout, authority: authority{name: "the system's CAs"}}
+// New reads the files that the options name, and calls nothing. The Checker is good only if it added no problem.
+func New(o Options, problems *problem.List) *Checker {
+	c := &Checker{given: o, authority: authority{name: "the system's CAs"}}
 	if o.Timeout <= 0 {
 		problems.Add("--timeout", o.Timeout.String(), "must be positive", "give a duration such as 10s")
 	}
@@ -84,30 +64,22 @@ func (o *Options) Checker(ctx context.Context, problems *cli.Problems) (*Checker
 		c.authority = authority{roots.Pool(), o.CAFile}
 	}
 
-	var account kube.Account
 	switch {
 	case o.ServiceAccount != "" && o.TokenFile != "":
 		problems.Add("--token-file", o.TokenFile, "cannot be used with --service-account", "give one of them")
 	case o.ServiceAccount != "":
-		account = parseServiceAccount(o.ServiceAccount, problems)
+		c.credential = credential{account: parseServiceAccount(o.ServiceAccount, problems)}
 	case o.TokenFile != "":
 		c.credential = readToken(o.TokenFile, problems)
 	}
-	if err := problems.Err(); err != nil {
-		return nil, err
-	}
-	var err error
-	if o.ServiceAccount != "" {
-		c.credential, err = c.cluster.tokenFor(ctx, account)
-	}
-	return c, err
+	return c
 }
 
-func (o *Options) checkSettings(problems *cli.Problems) {
+func (o *Options) checkSettings(problems *problem.List) {
 	if o.Concurrency < 1 || o.Concurrency > maxConcurrency {
 		problems.Add("--concurrency", strconv.Itoa(o.Concurrency), "must be from 1 to "+strconv.Itoa(maxConcurrency), "give a number such as 64")
 	}
-	if o.Output != outputText && o.Output != outputJSON {
+	if o.Output != OutputText && o.Output != OutputJSON {
 		problems.Add("--output", o.Output, "not a format", "give text or json")
 	}
 	if !isLabel(o.Namespace) {
@@ -118,7 +90,7 @@ func (o *Options) checkSettings(problems *cli.Problems) {
 	}
 }
 
-func parseURL(text string, problems *cli.Problems) *url.URL {
+func parseURL(text string, problems *problem.List) *url.URL {
 	const fix = "write it as https://10.0.0.1:10259/metrics"
 	u, err := url.Parse(text)
 	switch {
@@ -131,7 +103,7 @@ func parseURL(text string, problems *cli.Problems) *url.URL {
 }
 
 // useKubeconfig takes the API server, the CA and the client certificate from the kubeconfig.
-func (o *Options) useKubeconfig(c *Checker, problems *cli.Problems) {
+func (o *Options) useKubeconfig(c *Checker, problems *problem.List) {
 	config, err := kube.FindContext(o.Kubeconfig, o.Context)
 	if err == nil {
 		err = c.useCluster(config)
@@ -154,7 +126,7 @@ func (c *Checker) useCluster(config *rest.Config) error {
 	if err != nil {
 		return err
 	}
-	c.cluster = newCluster(client, c.timeout)
+	c.cluster = &cluster{client: client, timeout: c.given.Timeout}
 	// Only the CA and the certificate are taken, so that a kubeconfig which
 	// turns verification off does not turn it off here.
 	tlsConfig, err := rest.TLSConfigFor(config)
@@ -166,32 +138,4 @@ func (c *Checker) useCluster(config *rest.Config) error {
 	}
 	c.credential, err = clientCertificate(tlsConfig)
 	return err
-}
-
-// commandLine is the `rbacgate check` command that has these options.
-func (o Options) commandLine() string {
-	words := strings.Fields(cli.Program() + " check")
-	for _, flag := range [][2]string{
-		{"--kubeconfig=", o.Kubeconfig}, {"--context=", o.Context}, {"--service-account=", o.ServiceAccount}, {"--token-file=", o.TokenFile},
-		{"--ca-file=", o.CAFile}, {"--server-name=", o.ServerName}, {"", o.URL},
-	} {
-		if flag[1] != "" {
-			words = append(words, flag[0]+flag[1])
-		}
-	}
-	return shell.Join(words...)
-}
-
-// kubectl is a kubectl command for the cluster that was checked.
-func (c *Checker) kubectl(args ...string) string { return c.clusterCommand("kubectl", args) }
-
-func (c *Checker) clusterCommand(program string, args []string) string {
-	words := append([]string{program}, args...)
-	if c.given.Kubeconfig != "" {
-		words = append(words, "--kubeconfig="+c.given.Kubeconfig)
-	}
-	if c.given.Context != "" {
-		words = append(words, map[string]string{"kubectl": "--context=", "helm": "--kube-context="}[program]+c.given.Context)
-	}
-	return shell.Join(words...)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/version"
 	"sigs.k8s.io/yaml"
@@ -28,19 +29,6 @@ type survey struct {
 
 	findings []finding
 	values   map[string]any
-}
-
-// surveyedNode is a Node, with what its kubelet says of itself.
-type surveyedNode struct {
-	Metadata kube.ObjectMeta `json:"metadata"`
-	Status   struct {
-		Addresses []kube.NodeAddress `json:"addresses"`
-		NodeInfo  struct {
-			KubeletVersion  string `json:"kubeletVersion"`
-			OSImage         string `json:"osImage"`
-			OperatingSystem string `json:"operatingSystem"`
-		} `json:"nodeInfo"`
-	} `json:"status"`
 }
 
 // preflight says what will and will not work on the cluster, and which of the chart's values to set.
@@ -123,30 +111,28 @@ func (s *survey) checkVersion(ctx context.Context) error {
 }
 
 func (s *survey) checkNodes(ctx context.Context) error {
-	nodes, err := list[surveyedNode](ctx, s.cluster, kube.NodesPath)
-	if err != nil {
-		return fmt.Errorf("listing nodes: %w", err)
-	}
 	var old, unaddressed []string
 	talos := false
-	for _, n := range nodes {
-		node, info := kube.Node{Metadata: n.Metadata}, n.Status.NodeInfo
-		node.Status.Addresses = n.Status.Addresses
+	err := each(ctx, s.cluster, kube.NodesPath, func(n *corev1.Node) {
+		info := n.Status.NodeInfo
 		switch {
 		case info.OperatingSystem == "windows":
-			continue
-		case node.ControlPlane():
+			return
+		case kube.IsControlPlane(n):
 			s.controlPlaneNodes++
 		default:
 			s.workers++
 		}
 		if olderThan(info.KubeletVersion, oldestKubernetes) {
-			old = append(old, n.Metadata.Name)
+			old = append(old, n.Name)
 		}
-		if len(node.InternalIPs()) == 0 {
-			unaddressed = append(unaddressed, n.Metadata.Name)
+		if len(kube.NodeIPs(n, corev1.NodeInternalIP)) == 0 {
+			unaddressed = append(unaddressed, n.Name)
 		}
 		talos = talos || strings.HasPrefix(info.OSImage, "Talos")
+	})
+	if err != nil {
+		return fmt.Errorf("listing nodes: %w", err)
 	}
 	s.note("nodes", "nodes", statusOK, fmt.Sprintf("%d of the control plane, and %d other Linux nodes", s.controlPlaneNodes, s.workers))
 	if len(old) > 0 {
@@ -189,11 +175,11 @@ func (s *survey) suggestLayout(talos bool) {
 
 // checkAuthority recommends the one that is installed, and otherwise our own.
 func (s *survey) checkAuthority(ctx context.Context) error {
-	approver := s.cluster.controllerFor(ctx, false)
-	if approver.err != nil {
-		return fmt.Errorf("looking for an installed approver: %w", approver.err)
+	k := s.cluster.controller(ctx, approver)
+	if k.err != nil {
+		return fmt.Errorf("looking for an installed approver: %w", k.err)
 	}
-	installed := approver.deployment != nil && s.cluster.controllerFor(ctx, true).deployment == nil
+	installed := k.deployment != nil && s.cluster.controller(ctx, signer).deployment == nil
 	s.note("authority-own", "authority own", statusOK, "the default, which needs no signer of the cluster's")
 	s.set("certificates.authority", "own")
 
@@ -220,7 +206,7 @@ func (s *survey) checkAuthority(ctx context.Context) error {
 func (s *survey) checkPodSecurity(ctx context.Context) error {
 	const id, title = "pod-security", "Pod Security"
 	name := s.given.Namespace
-	var namespace struct{ Metadata kube.ObjectMeta }
+	var namespace corev1.Namespace
 	err := s.cluster.get(ctx, "/api/v1/namespaces/"+name, &namespace)
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("reading the namespace %s: %w", name, err)
@@ -233,7 +219,7 @@ func (s *survey) checkPodSecurity(ctx context.Context) error {
 
 	servers := s.pods["kube-apiserver"]
 	configured := slices.ContainsFunc(servers, func(p componentPod) bool { return p.Flags.Value("admission-control-config-file") != "" })
-	switch level := namespace.Metadata.Labels[enforceLabel]; {
+	switch level := namespace.Labels[enforceLabel]; {
 	case level == "privileged":
 		s.note(id, title, statusOK, "the namespace "+name+" admits pods on the host's network")
 	case level != "":

@@ -55,7 +55,14 @@ func (f *failure) at(s step, symptom string) *failure {
 	if f == nil {
 		return nil
 	}
-	return &failure{s, symptom + "; " + f.cause, f.advice, slices.Clone(f.commands)}
+	f = f.after(symptom + "; ")
+	f.step = s
+	return f
+}
+
+// after returns a copy whose cause starts with text.
+func (f *failure) after(text string) *failure {
+	return &failure{f.step, text + f.cause, f.advice, slices.Clone(f.commands)}
 }
 
 func (f *failure) fix() []string {

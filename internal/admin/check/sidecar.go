@@ -9,7 +9,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/rbacgate/rbacgate/internal/admin/pod"
-	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 )
 
@@ -47,7 +46,7 @@ func (c *cluster) sidecarsOf(ctx context.Context, s service) (found []*gatePod) 
 
 // missingService explains a Service that is known not to exist, or returns nil.
 func (c *Checker) missingService(ctx context.Context, s service) *failure {
-	if c.cluster == nil || s.name == "" || !apierrors.IsNotFound(c.cluster.get(ctx, "/api/v1/namespaces/"+s.namespace+"/services/"+s.name, nil)) {
+	if c.cluster == nil || s.name == "" || !apierrors.IsNotFound(c.cluster.find(ctx, "/api/v1/namespaces/"+s.namespace+"/services/"+s.name)) {
 		return nil
 	}
 	return &failure{cause: "there is no Service " + s.String(), advice: "create one that selects the gate's pod, or correct --service-name",
@@ -56,13 +55,8 @@ func (c *Checker) missingService(ctx context.Context, s service) *failure {
 
 // missingBinding explains a sidecar whose account may not create what a gate must, or returns nil.
 func (c *Checker) missingBinding(ctx context.Context, pods []*gatePod) *failure {
-	seen := map[kube.Account]bool{}
 	for _, p := range pods {
 		account := p.account
-		if seen[account] {
-			continue
-		}
-		seen[account] = true
 		if resource := c.cluster.lacks(ctx, accountIdentity(account)); resource != "" {
 			subject := account.Namespace + ":" + account.Name
 			return &failure{cause: "the service account " + account.Namespace + "/" + account.Name + " may not create " + resource,
@@ -80,9 +74,8 @@ func (c *Checker) explainSidecar(ctx context.Context, s service) *failure {
 	if len(pods) == 0 {
 		return nil
 	}
-	signer := c.cluster.controllerFor(ctx, true)
-	if signer.deployment == nil && signer.err == nil { // the role to bind comes with it
-		return c.down(signer)
+	if k := c.cluster.controller(ctx, signer); k.absent() { // the role to bind comes with it
+		return c.down(k)
 	}
 	if f := c.missingBinding(ctx, pods); f != nil {
 		return f
@@ -90,12 +83,9 @@ func (c *Checker) explainSidecar(ctx context.Context, s service) *failure {
 	if f := c.missingService(ctx, s); f != nil {
 		return f
 	}
-	requests, _ := c.cluster.requests.get(ctx, c.cluster, withLabels(kube.CSRsPath, names.UsageLabel))
+	requests, _ := c.cluster.requestsFor(ctx, s.name)
 	for _, p := range pods {
-		own := slices.DeleteFunc(slices.Clone(requests), func(r kube.CSR) bool {
-			return !slices.Contains(r.Spec.Extra[kube.ExtraPodUID], p.uid) || !isObjectName(r.Metadata.Name)
-		})
-		if r := newestStuck(own, s.name); r != nil {
+		if r := newestStuck(slices.DeleteFunc(slices.Clone(requests), func(r *request) bool { return r.podUID != p.uid })); r != nil {
 			return c.explainRequest(ctx, r, s)
 		}
 	}

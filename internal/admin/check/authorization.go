@@ -11,8 +11,6 @@ import (
 	"strings"
 
 	"github.com/rbacgate/rbacgate/authz"
-	"github.com/rbacgate/rbacgate/internal/kube"
-	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/internal/preset"
 	"github.com/rbacgate/rbacgate/internal/shell"
 )
@@ -24,60 +22,6 @@ const readerRole = "rbacgate-metrics-reader"
 const componentGroup = "rbacgate.internal"
 
 func readerPaths() []string { return []string{"/metrics", "/metrics/resources", "/metrics/slis"} }
-
-// identity is who a gate is to the API server.
-type identity struct {
-	user   string
-	groups []string
-	// holder is whom to bind a role to, and subject the same as a flag of kubectl.
-	holder, subject string
-}
-
-func accountIdentity(a kube.Account) identity {
-	return identity{a.User(), []string{"system:serviceaccounts", "system:serviceaccounts:" + a.Namespace},
-		a.User(), "--serviceaccount=" + a.Namespace + ":" + a.Name}
-}
-
-func nodeIdentity(node string) identity {
-	return identity{names.GateUserPrefix + node, []string{names.GatesGroup}, names.GatesGroup, "--group=" + names.GatesGroup}
-}
-
-// lacks returns a resource that a gate must create and who is known not to be allowed to, or "".
-// It asks once for all gates that share their bindings.
-func (c *cluster) lacks(ctx context.Context, who identity) string {
-	return c.lacking.get(who.holder, func() string { return c.askWhatLacks(ctx, who) })
-}
-
-func (c *cluster) askWhatLacks(ctx context.Context, who identity) string {
-	for _, need := range [][2]string{
-		{"authentication.k8s.io", "tokenreviews"}, {"authorization.k8s.io", "subjectaccessreviews"}, {"certificates.k8s.io", "certificatesigningrequests"},
-	} {
-		var review struct {
-			Status struct{ Allowed bool } `json:"status"`
-		}
-		err := c.create(ctx, "/apis/authorization.k8s.io/v1/subjectaccessreviews", map[string]any{"spec": map[string]any{
-			"user": who.user, "groups": append([]string{"system:authenticated"}, who.groups...),
-			"resourceAttributes": map[string]string{"verb": "create", "group": need[0], "resource": need[1]},
-		}}, &review)
-		if err == nil && !review.Status.Allowed {
-			return need[1]
-		}
-	}
-	return ""
-}
-
-// missingRights explains a node's gate that lacks what our manifests give it, or returns nil.
-func (c *Checker) missingRights(ctx context.Context, t target) *failure {
-	if t.gate == nil {
-		return nil
-	}
-	resource := c.cluster.lacks(ctx, t.identity)
-	if resource == "" {
-		return nil
-	}
-	return &failure{cause: t.identity.user + " may not create " + resource, advice: "apply the manifest that you installed again, or upgrade the chart, to restore its binding",
-		commands: []string{c.kubectl("apply", "--filename=MANIFEST")}}
-}
 
 func (c *Checker) unauthorized(ctx context.Context, t target, answer reply) *failure {
 	if answer.status != http.StatusForbidden {
@@ -164,24 +108,3 @@ func (c *Checker) bind(role, holder, subject string) string {
 
 // asName replaces the only two characters that an RBAC name may not hold.
 func asName(text string) string { return strings.NewReplacer("/", ":", "%", "_").Replace(text) }
-
-// refusedByUpstream explains an upstream that authorizes again, and sees the gate instead of the caller.
-func (c *Checker) refusedByUpstream(ctx context.Context, t target, answer reply) *failure {
-	const cause = "the upstream refuses the gate itself"
-	if t.isLocal() {
-		return &failure{upstream, cause + ": " + answer.String(),
-			"a local preset sends no credential; let that endpoint answer on loopback without one", []string{whoListens(t.url.Port())}}
-	}
-	who := t.identity
-	// Kubernetes components name the user, which tells a gate's own identity from any other.
-	if t.gate == nil && strings.Contains(answer.message, names.GateUserPrefix) {
-		who = nodeIdentity("")
-	}
-	if answer.status == http.StatusForbidden && who.holder != "" && slices.Contains(readerPaths(), t.url.Path) {
-		return &failure{upstream, cause + ": 403, since " + who.holder + " may not get " + t.url.Path,
-			"give gates that right back", c.grant(ctx, t.url.Path, who.holder, who.subject)}
-	}
-	return &failure{upstream, cause + ": " + answer.String(),
-		"give the gate a credential for it (--upstream-credential=self or --upstream-client-cert-file), and that identity the right to get " + t.url.Path,
-		[]string{c.upstreamLogs(t)}}
-}

@@ -1,0 +1,92 @@
+package check
+
+import (
+	"cmp"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/rbacgate/rbacgate/internal/admin/pod"
+	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/preset"
+)
+
+// target is one URL to scrape.
+type target struct {
+	url        *url.URL // nil while the gate's pod has no address to serve
+	serverName string   // what the certificate must name
+	gate       *gatePod // nil if no known pod serves the URL
+	// preset is the name of the one that the URL belongs to, and metricsPath where that has its metrics.
+	preset, metricsPath string
+	identity            identity // the gate's own, if its pod is known
+	service             service
+	authority           authority
+	// own says that the gate's certificate is, or should be, the signer's.
+	own, needsApprover bool
+	internalOnly       bool // its gate has --internal-ips-only
+}
+
+// dependsOn reports whether the gate is known to need that controller.
+func (t target) dependsOn(r role) bool {
+	return r == signer && t.own || r == approver && t.needsApprover
+}
+
+// isLocal reports whether the target is a node's endpoint, and none of Kubernetes' components.
+func (t target) isLocal() bool { return strings.HasPrefix(t.preset, preset.Local+"-") }
+
+func (t target) String() string {
+	switch {
+	case t.gate == nil:
+		return t.url.String()
+	case t.url == nil:
+		return fmt.Sprintf("%s (pod %s)", t.preset, t.gate)
+	default:
+		return fmt.Sprintf("%s (%s on %s, pod %s)", t.url, t.preset, t.gate.node, t.gate)
+	}
+}
+
+func (t target) address() string {
+	return net.JoinHostPort(t.url.Hostname(), cmp.Or(t.url.Port(), "443"))
+}
+
+func (t target) tlsConfig() *tls.Config {
+	return &tls.Config{RootCAs: t.authority.pool, ServerName: t.serverName, MinVersion: tls.VersionTLS12}
+}
+
+// gatePod is what is kept of a pod that has a gate. Anyone with a namespace can
+// make pods that are listed here, of over a megabyte each.
+type gatePod struct {
+	namespace, name, uid, node string
+	account                    kube.Account
+	// notRunning says why the gate's container does not run, or "" if it does.
+	notRunning string
+	restarted  bool
+}
+
+func gatePodOf(p *corev1.Pod) *gatePod {
+	gate := &gatePod{
+		namespace: p.Namespace, name: p.Name, uid: string(p.UID), node: p.Spec.NodeName,
+		account:    kube.Account{Namespace: p.Namespace, Name: p.Spec.ServiceAccountName},
+		notRunning: "the pod is " + string(p.Status.Phase),
+	}
+	for _, status := range p.Status.ContainerStatuses {
+		if status.Name != pod.GateName {
+			continue
+		}
+		switch gate.restarted = status.RestartCount > 0; {
+		case status.State.Running != nil:
+			gate.notRunning = ""
+		case status.State.Waiting != nil:
+			gate.notRunning = cmp.Or(status.State.Waiting.Reason, gate.notRunning)
+		case status.State.Terminated != nil:
+			gate.notRunning = cmp.Or(status.State.Terminated.Reason, gate.notRunning)
+		}
+	}
+	return gate
+}
+
+func (p *gatePod) String() string { return p.namespace + "/" + p.name }
