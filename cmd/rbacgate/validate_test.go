@@ -225,6 +225,8 @@ func TestVerdicts(t *testing.T) {
 
 		{"envFrom", edited(t, "$(PORT)", "$(P_port)", "    args:", "    envFrom: [{prefix: P_, configMapRef: {name: policy}}]\n    args:"), []string{starts}},
 		{"unseen envFrom", edited(t, "$(PORT)", "$(X)", "    args:", "    envFrom: [{secretRef: {name: s}}]\n    args:"), []string{unknown, "$(X): the manifests do not give"}},
+		{"an upstream's port in a Secret", edited(t, "configMapKeyRef", "secretKeyRef", "]:$(PORT)", "]:1", ":8080", ":$(PORT)"), []string{unknown, "$(PORT): the manifests do not give"}},
+		{"an upstream only on IPv4", edited(t, "127.0.0.1", "$(IP)"), []string{unknown, "on IPv6 clusters it will not start: --upstream"}},
 		{"variable in a Secret", edited(t, "configMapKeyRef", "secretKeyRef"), []string{unknown, "$(PORT): the manifests do not give"}},
 		{"and a real mistake", edited(t, "configMapKeyRef", "secretKeyRef", "http://127", "127"), []string{stops, "differs: strict-flags"}},
 		{"undefined variable", edited(t, "name: IP,", "name: POD_IP,"), []string{stops, "nothing expands $(IP)"}},

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/rbacgate/rbacgate/authz"
+	"github.com/rbacgate/rbacgate/internal/problem"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
@@ -29,11 +30,11 @@ func general() []string {
 var redHatImage = regexp.MustCompile(`openshift|opendatahub|/(ose|odh)-`)
 
 // flagListener returns the listener that kube-rbac-proxy's flags made, or nil.
-func (v *Verdict) flagListener() *route.Listener {
-	if v.gate.Table == nil || v.flag("secure-listen-address")+v.flag("insecure-listen-address") == "" {
+func (v *verdict) flagListener() *route.Listener {
+	if v.flags.Value("secure-listen-address")+v.flags.Value("insecure-listen-address") == "" {
 		return nil
 	}
-	listeners := v.gate.Table.Listeners
+	listeners := v.listeners()
 	if i := slices.IndexFunc(listeners, func(l *route.Listener) bool { return l.Name == "default" || l.Name == "insecure" }); i >= 0 {
 		return listeners[i]
 	}
@@ -58,16 +59,13 @@ func reliesOnGrantsToAll(r *route.Route) bool {
 }
 
 // differences returns those that depend on the flags and the config file.
-func (v *Verdict) differences(listener *route.Listener) []difference {
+func (v *verdict) differences(listener *route.Listener) []difference {
 	anyRoute := func(is func(*route.Route) bool) bool { return slices.ContainsFunc(listener.Routes, is) }
-	mentions := func(texts []string, part string) bool {
-		return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, part) })
-	}
-	set := func(flag string) bool { return v.flag(flag) != "" }
+	stoppedBy := func(is func(problem.Problem) bool) bool { return slices.ContainsFunc(v.problems, is) }
+	given := func(flag string) bool { return v.flags.Value(flag) != "" }
 	var (
-		inFile   = v.flag("config-file") + ":"
-		oidc     = set("oidc-issuer")
-		identity = v.gate.Table.IdentityHeaders.Enabled
+		oidc     = given("oidc-issuer")
+		identity = v.program.Table.IdentityHeaders.Enabled
 		secure   = !listener.Plaintext
 		image    = v.container.Image
 	)
@@ -78,10 +76,10 @@ func (v *Verdict) differences(listener *route.Listener) []difference {
 		}
 	}
 	return []difference{
-		{"strict-file", set("config-file") && mentions(v.problems, inFile), "Mistakes in the config file stop the gate."},
-		{"value-only-templates", mentions(v.problems, "use only text and {{ .Value }}"), "A template may have only text and {{ .Value }}."},
-		{"strict-flags", mentions(v.problems, "--upstream"), "An upstream that cannot work stops the gate."},
-		{"allow-with-ignore", set("allow-paths") && set("ignore-paths"), "--allow-paths and --ignore-paths both apply."},
+		{"strict-file", stoppedBy(func(p problem.Problem) bool { return p.File != "" }), "Mistakes in the config file stop the gate."},
+		{"value-only-templates", stoppedBy(func(p problem.Problem) bool { return p.Code == problem.Template }), "A template may have only text and {{ .Value }}."},
+		{"strict-flags", stoppedBy(func(p problem.Problem) bool { return strings.HasPrefix(p.Key, "--upstream") }), "An upstream that cannot work stops the gate."},
+		{"allow-with-ignore", given("allow-paths") && given("ignore-paths"), "--allow-paths and --ignore-paths both apply."},
 		{"granted-to-all", anyRoute(reliesOnGrantsToAll),
 			"On paths that Kubernetes grants to every account, such as /api/* and /version, a caller needs a grant of its own."},
 		{"open-probes", len(probes) > 0,
@@ -89,9 +87,9 @@ func (v *Verdict) differences(listener *route.Listener) []difference {
 		{"static-groups", anyRoute(func(r *route.Route) bool {
 			return slices.ContainsFunc(r.Rules, func(rule authz.Rule) bool { return len(rule.Groups) > 0 })
 		}), "A static rule with groups admits only their members."},
-		{"cache-lifetimes", !set("token-cache-ttl") || !set("authorized-cache-ttl"),
+		{"cache-lifetimes", !given("token-cache-ttl") || !given("authorized-cache-ttl"),
 			"Answers are cached for 1 minute, not up to 5, so the API server gets more reviews."},
-		{"certificates-beside-oidc", oidc && set("client-ca-file"), "Client certificates are accepted beside ID tokens."},
+		{"certificates-beside-oidc", oidc && given("client-ca-file"), "Client certificates are accepted beside ID tokens."},
 		{"oidc-reserved-names", oidc, "An ID token that would name a user or group starting with system:, kubeadm: or rbacgate: gets 401."},
 		{"no-distributed-claims", oidc, "An ID token that gives an address in place of its groups gets 401."},
 		{"ambiguous-rewrite", anyRoute(func(r *route.Route) bool { return r.Resource.Rewrites() }), "An empty value, or a list in one value, gets 400."},
@@ -99,14 +97,14 @@ func (v *Verdict) differences(listener *route.Listener) []difference {
 			"A form body may repeat only the values that were authorized."},
 		{"ambiguous-identity", identity, "A caller with the separator in a group's name gets 400."},
 		{"identity-survives-connection", identity, "The identity headers are sent even if the caller names them in Connection."},
-		{"token-removed", set("ignore-paths") || set("client-ca-file"), "The upstream never gets the Authorization header."},
-		{"no-http-proxy", v.container.Sets("HTTP_PROXY") || v.container.Sets("http_proxy") || v.container.Sets("HTTPS_PROXY") || v.container.Sets("https_proxy"),
+		{"token-removed", given("ignore-paths") || given("client-ca-file"), "The upstream never gets the Authorization header."},
+		{"no-http-proxy", v.container.sets("HTTP_PROXY") || v.container.sets("http_proxy") || v.container.sets("HTTPS_PROXY") || v.container.sets("https_proxy"),
 			"The upstream is reached directly, not through the proxy in env."},
-		{"write-timeout", set("write-timeout") || set("ignore-paths"),
+		{"write-timeout", given("write-timeout") || given("ignore-paths"),
 			"A caller that stops reading its reply is cut off, though without --write-timeout only one that has no credential."},
-		{"ecdsa-self-signed", secure && !set("tls-cert-file") && !set("service-name") && !v.flags.Bool("rotate-server-certificates"), "The self-signed certificate is ECDSA, not RSA."},
-		{"aead-suites", secure && !set("tls-cipher-suites") && v.flag("tls-min-version") != "VersionTLS13", "TLS 1.2 clients need a suite with ECDHE and an AEAD."},
-		{"keeps-last-certificate", set("tls-cert-file"), "A new certificate that does not match its key is ignored, with a warning."},
+		{"ecdsa-self-signed", secure && !given("tls-cert-file") && !given("service-name") && !v.flags.Bool("rotate-server-certificates"), "The self-signed certificate is ECDSA, not RSA."},
+		{"aead-suites", secure && !given("tls-cipher-suites") && v.flags.Value("tls-min-version") != "VersionTLS13", "TLS 1.2 clients need a suite with ECDHE and an AEAD."},
+		{"keeps-last-certificate", given("tls-cert-file"), "A new certificate that does not match its key is ignored, with a warning."},
 
 		{"openshift-prometheus", redHatImage.MatchString(image) && anyRoute(func(r *route.Route) bool { return r.Access == route.Authorized && r.Resource == nil }),
 			"This image always lets openshift-monitoring's prometheus-k8s get /metrics. rbacgate needs RBAC or a static rule for that."},

@@ -7,18 +7,17 @@ import (
 	"io"
 	"strings"
 	"unicode"
+
+	"github.com/rbacgate/rbacgate/internal/problem"
 )
 
-// ErrUnknown means that nothing is known to stop a gate, but the manifests do not show enough.
-var ErrUnknown = errors.New("the manifests do not show whether every container will start")
-
-// Report judges each gate in the set, and prints the verdicts as they come. It returns nil only if every one will start.
-func Report(w io.Writer, set *Set, compile Compile) error {
+// report judges each gate in the set, and prints the verdicts as they come. It returns nil only if every one will start.
+func report(w io.Writer, s *set, compile Compile) error {
 	text := bufio.NewWriter(w)
 	var start, stop, unknown int
 	compared := false
-	for c := range set.Gates() {
-		v := Of(c, compile)
+	for c := range s.gates() {
+		v := judge(c, compile)
 		var outcome string
 		switch {
 		case len(v.problems) > 0:
@@ -33,7 +32,7 @@ func Report(w io.Writer, set *Set, compile Compile) error {
 		compared = compared || v.flagListener() != nil
 	}
 	if start+stop+unknown == 0 {
-		return fmt.Errorf("found no kube-rbac-proxy or rbacgate container; objects read: %d", set.Objects)
+		return fmt.Errorf("found no kube-rbac-proxy or rbacgate container; objects read: %d", s.objects)
 	}
 	if compared {
 		fmt.Fprintf(text, "These differences from kube-rbac-proxy depend on callers and upstreams, and can touch any gate:\n  %s\n"+
@@ -52,23 +51,20 @@ func Report(w io.Writer, set *Set, compile Compile) error {
 	return nil
 }
 
-func (v *Verdict) details(text io.Writer) {
+func (v *verdict) details(text io.Writer) {
 	line := func(label, content string) { fmt.Fprintf(text, "  %s: %s\n", label, oneLine(content)) }
-	withFix := func(label, content string) {
-		content, fix, hasFix := strings.Cut(content, "\n    fix: ")
-		if line(label, content); hasFix {
-			line("  fix", fix)
+	list := func(label string, problems []problem.Problem) {
+		for _, p := range problems {
+			fix := p.Fix
+			p.Fix = ""
+			if line(label, p.String()); fix != "" {
+				line("  fix", fix)
+			}
 		}
 	}
-	for _, problem := range v.problems {
-		withFix("problem", problem)
-	}
-	for _, unknown := range v.unknowns {
-		withFix("unknown", unknown)
-	}
-	for _, warning := range v.warnings {
-		line("warning", warning)
-	}
+	list("problem", v.problems)
+	list("unknown", v.unknowns)
+	list("warning", v.warnings)
 	if len(v.unread) > 0 {
 		line("not read", strings.Join(v.unread, ", "))
 	}

@@ -1,26 +1,30 @@
 package validate
 
 import (
+	"encoding/json"
 	"iter"
 	"maps"
+	"reflect"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/json"
+	strictjson "sigs.k8s.io/json"
 
 	"github.com/rbacgate/rbacgate/internal/admin/pod"
 )
 
-// Set is the objects of one or more inputs. The zero value is ready to use.
-type Set struct {
-	// Objects counts them.
-	Objects int
+// set is what is kept of the manifests.
+type set struct {
+	objects, size int
+	stores        map[objectName]*store
+	anywhere      map[objectName]*store // the last in any namespace, under its name with none
+	workloads     []*workload
+	hasGate       map[objectName]bool
+}
 
-	size      int
-	stores    map[objectName]*store
-	anywhere  map[objectName]*store // the last in any namespace, under its name with none
-	workloads []*workload
-	hasGate   map[objectName]bool
+func newSet() *set {
+	return &set{stores: map[objectName]*store{}, anywhere: map[objectName]*store{}, hasGate: map[objectName]bool{}}
 }
 
 type objectName struct{ kind, namespace, name string }
@@ -37,8 +41,12 @@ type workload struct {
 	objectName
 	source string
 	owners []objectName
-	// spec stays JSON until its turn, since a decoded pod is many times larger.
-	spec []byte
+	// gates is a PodSpec with only those containers and what they may mount. It stays JSON
+	// until all is read and its turn comes, since a decoded one is many times larger.
+	gates []byte
+	// malformed is why the API server would refuse the pod. strange are its fields
+	// that this release does not know, and a newer cluster may.
+	malformed, strange string
 }
 
 // isWhole reports whether Kubernetes makes a pod of the spec as it stands.
@@ -49,12 +57,10 @@ func (w *workload) isWhole() bool {
 }
 
 // convert fills what it can, and leaves empty what is malformed. To Kubernetes, the case of a key matters.
-func convert(from, to any) { _ = json.UnmarshalCaseSensitivePreserveInts(encode(from), to) }
+func convert(from, to any) { _ = strictjson.UnmarshalCaseSensitivePreserveInts(encode(from), to) }
 
-func (s *Set) add(source, kind string, object map[string]any) {
-	if s.Objects++; s.stores == nil {
-		s.stores, s.anywhere, s.hasGate = map[objectName]*store{}, map[objectName]*store{}, map[objectName]bool{}
-	}
+func (s *set) add(source, kind string, object map[string]any) {
+	s.objects++
 	metadata, _ := object["metadata"].(map[string]any)
 	name := objectName{kind, textAt(metadata, "namespace"), textAt(metadata, "name")}
 	if kind == "ConfigMap" || kind == "Secret" {
@@ -64,19 +70,51 @@ func (s *Set) add(source, kind string, object map[string]any) {
 		return
 	}
 	for _, spec := range podSpecs(object) {
-		if !hasGate(spec) {
+		gates := gatesIn(spec)
+		if len(gates) == 0 {
 			continue
 		}
 		w := &workload{objectName: name, source: source}
 		for _, owner := range objectsAt(metadata, "ownerReferences") {
 			w.owners = append(w.owners, objectName{textAt(owner, "kind"), name.namespace, textAt(owner, "name")})
 		}
-		if !w.isWhole() { // a custom resource has fields of its own beside these
-			spec = map[string]any{"initContainers": spec["initContainers"], "containers": spec["containers"], "volumes": spec["volumes"]}
-		}
-		w.spec = encode(spec)
+		w.keep(spec, gates)
 		s.workloads, s.hasGate[name] = append(s.workloads, w), true
 	}
+}
+
+// keep decodes the pod as the API server would, and keeps its gates. If it is malformed, found stands for them.
+func (w *workload) keep(spec map[string]any, found []corev1.Container) {
+	if !w.isWhole() { // a custom resource has fields of its own beside these
+		spec = map[string]any{"initContainers": spec["initContainers"], "containers": spec["containers"], "volumes": spec["volumes"]}
+	}
+	data, exact := encode(spec), &corev1.PodSpec{}
+	unknown, err := strictjson.UnmarshalStrict(data, exact, strictjson.DisallowUnknownFields)
+	var fields []string
+	for _, err := range unknown {
+		if field, ok := err.(strictjson.FieldError); ok && !strings.Contains(field.FieldPath(), "$") { //nolint:errorlint // never wrapped; a patch has directives such as $patch
+			fields = append(fields, err.Error())
+		}
+	}
+	switch {
+	case err != nil:
+		w.malformed, w.gates = err.Error(), encode(corev1.PodSpec{Containers: found})
+		return
+	case len(fields) > 0 && hasKeysInAnotherCase(data, exact):
+		w.malformed = strings.Join(fields, ", ") + "; the case of a key matters"
+	case w.isWhole():
+		w.strange = strings.Join(fields, ", ")
+	}
+	w.gates = encode(corev1.PodSpec{
+		Containers: slices.DeleteFunc(slices.Concat(exact.InitContainers, exact.Containers), func(c corev1.Container) bool { return !pod.IsGate(&c) }),
+		Volumes:    exact.Volumes, AutomountServiceAccountToken: exact.AutomountServiceAccountToken,
+	})
+}
+
+// hasKeysInAnotherCase reports whether a decoder that ignores case would find more than exact has.
+func hasKeysInAnotherCase(data []byte, exact *corev1.PodSpec) bool {
+	lenient := &corev1.PodSpec{}
+	return json.Unmarshal(data, lenient) != nil || !reflect.DeepEqual(lenient, exact)
 }
 
 func textAt(object map[string]any, key string) string {
@@ -115,29 +153,29 @@ func podSpecs(value any) (specs []map[string]any) {
 }
 
 // gatesIn decodes only what shows a gate, so that a mistake elsewhere in the pod cannot hide one.
-func gatesIn(spec map[string]any) (gates []*corev1.Container) {
+func gatesIn(spec map[string]any) (gates []corev1.Container) {
 	for _, found := range slices.Concat(objectsAt(spec, "initContainers"), objectsAt(spec, "containers")) {
 		c := &corev1.Container{}
 		convert(map[string]any{"name": found["name"], "image": found["image"], "command": found["command"], "args": found["args"]}, c)
 		if pod.IsGate(c) {
-			gates = append(gates, c)
+			gates = append(gates, *c)
 		}
 	}
 	return gates
 }
 
-func hasGate(spec map[string]any) bool { return len(gatesIn(spec)) > 0 }
-
-// Gates yields the kube-rbac-proxy and rbacgate containers, in the order read. It leaves
+// gates yields the kube-rbac-proxy and rbacgate containers, in the order read. It leaves
 // out the copies in objects, such as Pods, whose owner is in the set with a gate too.
-func (s *Set) Gates() iter.Seq[*Container] {
-	return func(yield func(*Container) bool) {
+func (s *set) gates() iter.Seq[*container] {
+	return func(yield func(*container) bool) {
 		for _, w := range s.workloads {
 			if slices.ContainsFunc(w.owners, func(owner objectName) bool { return s.hasGate[owner] }) {
 				continue
 			}
-			for _, c := range s.containersOf(w) {
-				if !yield(c) {
+			spec := &corev1.PodSpec{}
+			_ = json.Unmarshal(w.gates, spec) // what encode wrote
+			for _, c := range pod.Containers(spec) {
+				if !yield(&container{c, spec, w, s}) {
 					return
 				}
 			}
@@ -147,7 +185,7 @@ func (s *Set) Gates() iter.Seq[*Container] {
 
 // store returns a ConfigMap or Secret, or nil. As with kubectl apply, the last one counts,
 // and an object with no namespace goes wherever the others do.
-func (s *Set) store(name objectName) *store {
+func (s *set) store(name objectName) *store {
 	if found := s.stores[name]; found != nil {
 		return found
 	}

@@ -1,5 +1,3 @@
-// Package validate says whether a container in a manifest will start with
-// rbacgate's image, and what would be different from kube-rbac-proxy.
 package validate
 
 import (
@@ -11,144 +9,129 @@ import (
 
 	"github.com/rbacgate/rbacgate/internal/admin/pod"
 	"github.com/rbacgate/rbacgate/internal/config"
-	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/problem"
 	"github.com/rbacgate/rbacgate/internal/route"
 )
 
-// Gate is what a container's arguments come to.
-type Gate struct {
-	// Unchecked is the command that they run, if its flags depend on the machine, as install's do.
-	Unchecked string
-	// Controller is set for the signer and the approver, which need the API server and have no Table.
-	Controller bool
-	config.Result
-}
-
-// Compile checks arguments as the binary does at start, but reads only the config
-// file, and that with readConfig. Its Gate has a Table only if the arguments serve.
-type Compile func(args []string, readConfig files.ReadFunc, problems *problem.List) Gate
-
-// Verdict is what is known about one container.
-type Verdict struct {
-	container *Container
+// verdict is what is known about one container.
+type verdict struct {
+	container *container
 	flags     pod.Flags
-	gate      Gate
+	program   Program
 	// problems stop it, and unknowns might.
-	problems, unknowns, warnings []string
+	problems, unknowns, warnings []problem.Problem
 	// unread are files that are mounted, such as certificates, and whose content is not checked.
 	unread []string
 }
 
-// inImage reports whether rbacgate's image has the program.
-func inImage(program string) bool {
-	return slices.Contains([]string{
-		"rbacgate", "/usr/local/bin/rbacgate", "kube-rbac-proxy", "/usr/local/bin/kube-rbac-proxy", "/usr/bin/kube-rbac-proxy",
-	}, program)
-}
-
-// Of judges a container on each family of addresses, since a manifest does not show the cluster's.
-func Of(c *Container, compile Compile) *Verdict {
-	var best *Verdict
-	var first []string
-	var stopped []string // on which families, and why
-	for i, family := range Families() {
-		words, unknown, err := c.Words(family)
-		if i == 0 {
-			first = words
-		} else if slices.Equal(words, first) {
+// judge tries a container on each family of addresses, since a manifest does not show the cluster's.
+// One that starts on only some gets the verdict of the first of those, with the others as unknowns.
+func judge(c *container, compile Compile) (best *verdict) {
+	var tried [][]string
+	var elsewhere []problem.Problem
+	for _, f := range families() {
+		words, unknown, err := c.words(f)
+		if slices.ContainsFunc(tried, func(earlier []string) bool { return slices.Equal(earlier, words) }) {
 			continue
 		}
-		v := judge(c, words, unknown, err, compile)
-		for _, problem := range v.problems {
-			stopped = append(stopped, "on "+family.Name+" clusters it will not start: "+problem)
+		tried = append(tried, words)
+		v := &verdict{container: c, flags: pod.ParseFlags(words)}
+		if err != nil {
+			v.problems = []problem.Problem{{Key: "env", Text: err.Error(), Fix: "shorten them"}}
+			return v
+		}
+		v.judgeWords(words, unknown, compile)
+		if len(v.problems) > 0 {
+			first := v.problems[0]
+			first.Key, first.File = "on "+f.name+" clusters it will not start: "+first.Where(), ""
+			elsewhere = append(elsewhere, first)
 		}
 		if best == nil || len(best.problems) > 0 && len(v.problems) == 0 {
 			best = v
 		}
 	}
 	if len(best.problems) == 0 {
-		best.unknowns = append(best.unknowns, stopped...)
+		best.unknowns = append(best.unknowns, elsewhere...)
 	}
 	return best
 }
 
-func judge(c *Container, words, unknown []string, tooLong error, compile Compile) *Verdict {
-	v := &Verdict{container: c, flags: pod.ParseFlags(words)}
+// judgeWords takes the expanded command and arguments, and the variables left in them that the cluster may define.
+func (v *verdict) judgeWords(words, unknown []string, compile Compile) {
+	c := v.container
 	var problems problem.List
 	switch {
-	case c.Malformed != nil:
-		problems.Add("the pod", "", c.Malformed.Error(), "correct that field; numbers and true or false need quotes in args and env")
-	case tooLong != nil:
-		problems.Add("env", "", tooLong.Error(), "shorten them")
+	case c.owner.malformed != "":
+		problems.Add("the pod", "", c.owner.malformed, "correct that field; numbers and true or false need quotes in args and env")
+	case len(words) == 0 && c.partial(): // its flags are all elsewhere
 	case len(c.Command) > 0 && !inImage(words[0]):
-		problems.Add("command", words[0], "rbacgate's image has no such program, and no shell", "remove command, and give the gate's flags in args")
+		problems.Add("command", words[0], noSuchProgram+", and no shell", "remove command, and give the gate's flags in args")
 	default:
-		if v.gate = compile(words[min(1, len(c.Command)):], v.readConfig, &problems); v.gate.Table != nil {
-			v.checkPod(&problems)
-		}
-		if v.gate.Table != nil || v.gate.Controller {
+		v.program = compile(words[min(1, len(c.Command)):], v.readConfig, &problems)
+		if v.program.Table != nil || v.program.Controller {
 			v.checkFiles(&problems)
+			v.checkCredential(&problems)
+			v.checkVariables(&problems)
 		}
 		v.checkHooks(&problems)
 	}
-	if c.Strange != nil {
-		problems.Warn("the pod", "", c.Strange.Error()+"; kubectl apply refuses a field that the cluster does not know")
+	if c.owner.strange != "" {
+		problems.Warn("the pod", "", c.owner.strange+"; kubectl apply refuses a field that the cluster does not know")
 	}
 
 	// What is wrong with a variable's name may be right with its value.
-	hangsOnUnknown := func(text string) bool {
-		return slices.ContainsFunc(unknown, func(name string) bool { return strings.Contains(text, name) })
+	hangsOnUnknown := func(p problem.Problem) bool {
+		return slices.ContainsFunc(unknown, func(name string) bool { return strings.Contains(p.Key+" "+p.Value, name) })
 	}
-	v.problems = slices.DeleteFunc(texts(problems.Errors()), hangsOnUnknown)
-	v.warnings = slices.DeleteFunc(texts(problems.Warnings()), hangsOnUnknown)
+	v.problems = slices.DeleteFunc(problems.Errors(), hangsOnUnknown)
+	v.warnings = slices.DeleteFunc(problems.Warnings(), hangsOnUnknown)
 	for _, name := range unknown {
-		v.unknowns = append(v.unknowns, name+": the manifests do not give its value")
+		v.cannotTell(name, "the manifests do not give its value")
 	}
-	if v.gate.Unchecked != "" {
-		v.unknowns = append(v.unknowns, "rbacgate "+v.gate.Unchecked+": its flags are checked only when it runs")
+	if v.program.Unchecked != "" {
+		v.cannotTell("rbacgate "+v.program.Unchecked, "its flags are checked only when it runs")
 	}
-	if c.Partial() {
-		v.unknowns = append(v.unknowns, "the rest of the pod: "+c.Missing())
-		if len(words) == 0 && c.Malformed == nil {
-			v.problems = nil // its flags are all elsewhere
-		}
+	if c.partial() {
+		v.cannotTell("the rest of the pod", c.missing())
 	}
-	return v
 }
 
-func texts(problems []problem.Problem) (texts []string) {
-	for _, p := range problems {
-		texts = append(texts, p.String())
-	}
-	return texts
+func (v *verdict) cannotTell(subject, why string) {
+	v.unknowns = append(v.unknowns, problem.Problem{Key: subject, Text: why})
 }
 
-func (v *Verdict) readConfig(name string) ([]byte, error) {
-	data, err := v.container.File(name)
-	if _, unseen := errors.AsType[UnseenError](err); unseen {
-		v.unknowns = append(v.unknowns, name+": "+err.Error())
+func (v *verdict) readConfig(name string) ([]byte, error) {
+	data, err := v.container.file(name)
+	if _, unseen := errors.AsType[unseenError](err); unseen {
+		v.cannotTell(name, err.Error())
 		return nil, config.ErrUnseen
 	}
 	return bytes.TrimPrefix(data, []byte("\ufeff")), err
 }
 
+func (v *verdict) listeners() []*route.Listener {
+	if v.program.Table == nil {
+		return nil
+	}
+	return v.program.Table.Listeners
+}
+
 // checkFiles asks only for a volume. Certificates are often filled in after the manifests are applied.
-func (v *Verdict) checkFiles(problems *problem.List) {
-	var files []string
+func (v *verdict) checkFiles(problems *problem.List) {
+	c := v.container
+	var needed, unmounted []string
 	for _, flag := range []string{"tls-cert-file", "tls-private-key-file", "client-ca-file", "oidc-ca-file", "kubeconfig"} {
-		files = append(files, v.flag(flag))
+		needed = append(needed, v.flags.Value(flag))
 	}
 	for _, listener := range v.listeners() {
 		if u := listener.Upstream; u != nil {
-			files = append(files, u.CAFile, u.CertFile, u.KeyFile)
+			needed = append(needed, u.CAFile, u.CertFile, u.KeyFile)
 		}
 	}
-	var unmounted []string
-	for _, file := range slices.Compact(slices.Sorted(slices.Values(files))) {
+	for _, file := range slices.Compact(slices.Sorted(slices.Values(needed))) {
 		switch file = filepath.ToSlash(file); {
 		case file == "", file == "/etc/ssl/certs/ca-certificates.crt": // the image has that
-		case v.container.Mounts(file) || v.container.Partial() || strings.Contains(file, "$("):
+		case c.mounts(file) || c.partial() || strings.Contains(file, "$("):
 			v.unread = append(v.unread, file)
 		default:
 			unmounted = append(unmounted, file)
@@ -158,46 +141,51 @@ func (v *Verdict) checkFiles(problems *problem.List) {
 		problems.Add(strings.Join(unmounted, ", "), "", "no volume is mounted there", "add a volumeMount, or correct the path")
 	}
 	// The image has no directory that its user can write to.
-	if log := v.flag("audit-log-path"); log != "" && log != "-" && !strings.HasPrefix(log, "/dev/") && !v.container.MayWrite(log) && !v.container.Partial() {
+	if log := v.flags.Value("audit-log-path"); log != "" && log != "-" && !strings.HasPrefix(log, "/dev/") && !c.locate(log).Writable() && !c.partial() {
 		problems.Add("--audit-log-path", log, "no writable volume is mounted there", "mount one that the gate can write to, or give - for standard output")
 	}
-	needsAPI := v.gate.NeedsAPI || v.gate.Controller && !v.container.Sets("KUBECONFIG") ||
-		v.flags.Has("service-name") || v.flags.Bool("rotate-server-certificates") || v.flags.Bool("internal-ips-only")
-	if needsAPI && v.flag("kubeconfig") == "" && v.flag("bootstrap-kubeconfig") == "" && !v.container.Mounts(TokenFile) && !v.container.Partial() {
+}
+
+func (v *verdict) checkCredential(problems *problem.List) {
+	c, flags := v.container, v.flags
+	needed := v.program.NeedsAPI || v.program.Controller && !c.sets("KUBECONFIG") ||
+		flags.Value("service-name") != "" || flags.Bool("rotate-server-certificates") || flags.Bool("rotate-certificates") || flags.Bool("internal-ips-only")
+	if needed && flags.Value("kubeconfig")+flags.Value("bootstrap-kubeconfig") == "" && !c.mounts(tokenFile) && !c.partial() {
 		problems.Add("automountServiceAccountToken", "false", "it has no credential for the API server", "mount the token, or give --kubeconfig")
 	}
 }
 
-func (v *Verdict) checkHooks(problems *problem.List) {
-	for _, hook := range v.container.Hooks() {
-		switch {
-		case inImage(hook.Program):
-		case hook.Field == "preStop":
-			problems.Warn(hook.Field, hook.Program, "rbacgate's image has no such program; to wait, use preStop.sleep")
-		default:
-			problems.Add(hook.Field, hook.Program, "rbacgate's image has no such program, and no shell", "remove it, or use httpGet or tcpSocket")
-		}
-	}
-}
-
-func (v *Verdict) checkPod(problems *problem.List) {
+// checkVariables refuses what the gate would take for a host's name, and fail on only when it listens.
+func (v *verdict) checkVariables(problems *problem.List) {
 	for _, flag := range []string{"secure-listen-address", "insecure-listen-address"} {
-		if name := problem.FindVariable(v.flag(flag)); name != "" {
-			problems.Add("--"+flag, v.flag(flag), "nothing expands "+name, "write it as $(NAME), and define NAME in the container's env")
-		} else if strings.Contains(v.flag(flag), ",") {
-			problems.Add("--"+flag, v.flag(flag), "has several addresses", "give them in --node-ip, and only the port here")
+		address := v.flags.Value(flag)
+		if name := problem.FindVariable(address); name != "" {
+			problems.Add("--"+flag, address, "nothing expands "+name, "write it as $(NAME), and define NAME in the container's env")
+		} else if strings.Contains(address, ",") {
+			problems.Add("--"+flag, address, "has several addresses", "give them in --node-ip, and only the port here")
 		}
 	}
-	if name := "KUBE_RBAC_PROXY_CONFIG"; v.container.Sets(name) {
+	if name := "KUBE_RBAC_PROXY_CONFIG"; v.container.sets(name) {
 		problems.Add(name, "", "only Deckhouse's fork reads this, so its rules would be lost", "move them to --config-file; see Forks in docs/migrating.md")
 	}
 }
 
-func (v *Verdict) flag(name string) string { return v.flags.Value(name) }
+const noSuchProgram = "rbacgate's image has no such program"
 
-func (v *Verdict) listeners() []*route.Listener {
-	if v.gate.Table == nil {
-		return nil
+func inImage(program string) bool {
+	return slices.Contains([]string{
+		"rbacgate", "/usr/local/bin/rbacgate", "kube-rbac-proxy", "/usr/local/bin/kube-rbac-proxy", "/usr/bin/kube-rbac-proxy",
+	}, program)
+}
+
+func (v *verdict) checkHooks(problems *problem.List) {
+	for _, h := range v.container.hooks() {
+		switch {
+		case inImage(h.program):
+		case h.field == "preStop":
+			problems.Warn(h.field, h.program, noSuchProgram+"; to wait, use preStop.sleep")
+		default:
+			problems.Add(h.field, h.program, noSuchProgram+", and no shell", "remove it, or use httpGet or tcpSocket")
+		}
 	}
-	return v.gate.Table.Listeners
 }

@@ -13,16 +13,16 @@ import (
 	"github.com/rbacgate/rbacgate/internal/admin/pod"
 )
 
-// UnseenError says why the manifests do not show a file that the container may well have.
-type UnseenError string
+// unseenError says why the manifests do not show a file that the container may well have.
+type unseenError string
 
-func (e UnseenError) Error() string { return string(e) }
+func (e unseenError) Error() string { return string(e) }
 
-// TokenFile is where a pod has its service account's token.
-const TokenFile = "/var/run/secrets/kubernetes.io/serviceaccount/token" //nolint:gosec // a path
+// tokenFile is where a pod has its service account's token.
+const tokenFile = "/var/run/secrets/kubernetes.io/serviceaccount/token" //nolint:gosec // a path
 
 // locate leaves Volume nil if none is mounted there.
-func (c *Container) locate(name string) pod.Location {
+func (c *container) locate(name string) pod.Location {
 	at, mounted := pod.Locate(c.spec, c.Container, name)
 	if mounted && at.Volume == nil && c.owner.kind == "StatefulSet" { // whose volumeClaimTemplates add more
 		at.Volume = &corev1.Volume{Name: at.Mount.Name}
@@ -30,36 +30,33 @@ func (c *Container) locate(name string) pod.Location {
 	return at
 }
 
-// Mounts reports whether a volume may put a file at name.
-func (c *Container) Mounts(name string) bool {
+// mounts reports whether a volume may put a file at name.
+func (c *container) mounts(name string) bool {
 	automount := c.spec.AutomountServiceAccountToken
-	return c.locate(name).Volume != nil || path.Dir(name) == path.Dir(TokenFile) && (automount == nil || *automount)
+	return c.locate(name).Volume != nil || path.Dir(name) == path.Dir(tokenFile) && (automount == nil || *automount)
 }
 
-// MayWrite reports whether name is on a volume that can be written to.
-func (c *Container) MayWrite(name string) bool { return c.locate(name).Writable() }
-
-// File returns what the container would read at name, from a ConfigMap or Secret
-// in the set. Any error but an UnseenError means that there would be no such file.
-func (c *Container) File(name string) ([]byte, error) {
+// file returns what the container would read at name, from a ConfigMap or Secret
+// in the set. Any error but an unseenError means that there would be no such file.
+func (c *container) file(name string) ([]byte, error) {
 	at := c.locate(name)
 	switch {
-	case at.Volume == nil && c.Partial():
-		return nil, UnseenError("its volume is not in this part of the pod")
+	case at.Volume == nil && c.partial():
+		return nil, unseenError("its volume is not in this part of the pod")
 	case at.Volume == nil:
 		return nil, errors.New("no volume is mounted there")
 	}
-	file := path.Join(at.Mount.SubPath, c.environment(Families()[0]).Expand(at.Mount.SubPathExpr), at.Below)
+	file := path.Join(at.Mount.SubPath, c.environment(families()[0]).Expand(at.Mount.SubPathExpr), at.Below)
 	if strings.Contains(file, "$(") {
-		return nil, UnseenError("its subPathExpr has a variable that the manifests do not give")
+		return nil, unseenError("its subPathExpr has a variable that the manifests do not give")
 	}
 
-	var err error = UnseenError("volume " + at.Volume.Name + " is not a ConfigMap or Secret")
+	var err error = unseenError("volume " + at.Volume.Name + " is not a ConfigMap or Secret")
 	// Of several sources with one path, the last counts.
 	for _, source := range slices.Backward(projections(at.Volume)) {
 		var data []byte
 		data, err = c.project(source, file)
-		if _, unseen := errors.AsType[UnseenError](err); err == nil || unseen {
+		if _, unseen := errors.AsType[unseenError](err); err == nil || unseen {
 			return data, err
 		}
 	}
@@ -90,7 +87,7 @@ func projections(v *corev1.Volume) (found []projection) {
 	return found
 }
 
-func (c *Container) project(source projection, file string) ([]byte, error) {
+func (c *container) project(source projection, file string) ([]byte, error) {
 	title, key := source.kind+" "+source.name, file
 	if len(source.items) > 0 {
 		i := slices.IndexFunc(source.items, func(item corev1.KeyToPath) bool { return path.Clean(item.Path) == file })
@@ -101,7 +98,7 @@ func (c *Container) project(source projection, file string) ([]byte, error) {
 	}
 	store := c.set.store(objectName{source.kind, c.owner.namespace, source.name})
 	if store == nil {
-		return nil, UnseenError(title + " is not among the manifests; add it with another -f")
+		return nil, unseenError(title + " is not among the manifests; add it with another -f")
 	}
 	plain, encoded := store.Data, store.BinaryData
 	if source.kind == "Secret" {

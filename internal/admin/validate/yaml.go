@@ -23,7 +23,7 @@ var (
 	itemStart = regexp.MustCompile(`^( *-)\s`)
 )
 
-func (s *Set) readYAML(source string, text *bufio.Reader) error {
+func (s *set) readYAML(source string, text *bufio.Reader) error {
 	l := &list{set: s, source: source}
 	var (
 		part    []byte
@@ -65,7 +65,7 @@ func (s *Set) readYAML(source string, text *bufio.Reader) error {
 	return l.end()
 }
 
-func (s *Set) addYAML(l *list, part []byte, linesBefore int) error {
+func (s *set) addYAML(l *list, part []byte, linesBefore int) error {
 	repeated, err := repeatedByAliases(part)
 	if s.size += repeated; s.size > MaxSize {
 		return fmt.Errorf("%w with what their aliases repeat", errTooLarge)
