@@ -106,7 +106,7 @@ spec:
 		})
 		return string(decoded)
 	}
-	g := gate.Serve(t, c, "--upstream="+gate.NewUpstream(t, gate.UpstreamOptions{}).URL, "--token-cache-ttl=1s")
+	g := gate.Serve(t, c, "--secure-listen-address=127.0.0.1:0", "--upstream="+gate.NewUpstream(t, gate.UpstreamOptions{}).URL, "--token-cache-ttl=1s")
 	awaitStatus := func(token string, want int) {
 		t.Helper()
 		client := gate.NewClient(t, gate.ClientOptions{CA: c.CA, Token: token})
