@@ -4,6 +4,8 @@
 VERSION ?= $(shell { git describe --tags --always --dirty 2>/dev/null || echo dev; } | tr -cd 'A-Za-z0-9._+-')
 IMAGE ?= localhost/rbacgate:dev
 ENGINE ?= $(firstword $(foreach engine,docker podman buildah,$(shell command -v $(engine))))
+IMAGE_ARCH ?= $(shell go env GOARCH)
+IMAGE_ARCHIVE ?= bin/rbacgate.tar
 DIST ?= dist
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 PGO ?= auto
@@ -27,7 +29,7 @@ e2e-packages = ./gate/prometheus ./gate/recipes ./chart/monitoring ./chart/endpo
 lifecycle-packages = ./install/upgrade ./cluster/controlplane ./cluster/lifecycle ./cluster/oncall ./cluster/kubeadm
 other-packages = $(e2e-packages) $(lifecycle-packages) ./cluster/publish ./load ./load/cgroup
 
-.PHONY: build quick test test-fips e2e e2e-lifecycle e2e-release lint vet vulncheck demo bench pgo manifests dist release image clean
+.PHONY: build quick test test-fips e2e e2e-lifecycle e2e-release lint vet vulncheck demo bench pgo manifests dist release image image-archive clean
 
 build:
 	$(call build,bin/rbacgate)
@@ -109,7 +111,7 @@ manifests:
 		--components=kube-scheduler,kube-controller-manager,etcd,kube-apiserver
 
 # Files carry the commit's time, so that two builds agree. Outside git it is 1980, where zip's dates begin.
-dist release: export SOURCE_DATE_EPOCH = $(shell git log -1 --no-show-signature --format=%ct 2>/dev/null || echo 315532800)
+dist release image-archive: export SOURCE_DATE_EPOCH = $(shell git log -1 --no-show-signature --format=%ct 2>/dev/null || echo 315532800)
 
 dist:
 	mkdir -p '$(DIST)'
@@ -129,9 +131,19 @@ release: export PLATFORMS := $(PLATFORMS)
 release:
 	@release/release.sh
 
+ifeq ($(ENGINE),)
+image: image-archive
+else
 image:
-	$(if $(ENGINE),,$(error make image needs docker, podman or buildah))
 	$(ENGINE) build --build-arg VERSION='$(VERSION)' --build-arg PGO='$(PGO)' $(IMAGE_FLAGS) --tag '$(IMAGE)' .
+endif
+
+# This needs only Go. `ctr images import` and `docker load` read it.
+image-archive:
+	GOOS=linux GOARCH='$(IMAGE_ARCH)' $(call build,.cache/image/rbacgate)
+	go -C release build -o ../.cache/release .
+	mkdir -p "$$(dirname '$(IMAGE_ARCHIVE)')"
+	.cache/release image-archive '$(IMAGE_ARCHIVE)' '$(IMAGE)' '$(IMAGE_ARCH)' .cache/image/rbacgate
 
 clean:
 	rm -rf .cache bin dist

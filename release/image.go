@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
@@ -30,10 +31,7 @@ func writeImage(dir string, binaries []string, date time.Time, labels map[string
 		if !ok {
 			return fmt.Errorf("%s is not in a folder named linux_ARCH", binary)
 		}
-		config := &v1.ConfigFile{
-			OS: "linux", Architecture: arch, Created: v1.Time{Time: date}, RootFS: v1.RootFS{Type: "layers"},
-			Config: v1.Config{User: "65532:65532", Entrypoint: []string{"/usr/local/bin/rbacgate"}, Env: []string{"PATH=/usr/local/bin"}, Labels: labels},
-		}
+		config := newConfig(arch, date, labels)
 		image, err := newImage(config, binary)
 		if err != nil {
 			return err
@@ -49,6 +47,26 @@ func writeImage(dir string, binaries []string, date time.Time, labels map[string
 	}
 	_, err = fmt.Println(digest)
 	return err
+}
+
+// writeImageArchive writes one image as `docker save` would, which `ctr images import` reads too.
+func writeImageArchive(file, imageName, arch, binary string, date time.Time) error {
+	tag, err := name.NewTag(imageName)
+	if err != nil {
+		return fmt.Errorf("the image needs a name such as localhost/rbacgate:dev: %w", err)
+	}
+	image, err := newImage(newConfig(arch, date, nil), binary)
+	if err != nil {
+		return err
+	}
+	return tarball.WriteToFile(file, tag, image)
+}
+
+func newConfig(arch string, date time.Time, labels map[string]string) *v1.ConfigFile {
+	return &v1.ConfigFile{
+		OS: "linux", Architecture: arch, Created: v1.Time{Time: date}, RootFS: v1.RootFS{Type: "layers"},
+		Config: v1.Config{User: "65532:65532", Entrypoint: []string{"/usr/local/bin/rbacgate"}, Env: []string{"PATH=/usr/local/bin"}, Labels: labels},
+	}
 }
 
 // newImage makes what the Dockerfile makes. A test compares the two.

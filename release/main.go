@@ -1,8 +1,9 @@
 // Command release packs built binaries into an archive or an image, for
-// `make dist` and release.sh. It runs at the top of the checkout.
+// `make dist`, `make image` and release.sh. It runs at the top of the checkout.
 //
 //	release archive FILE.tar.gz|FILE.zip BINARY
 //	release image DIRECTORY VERSION COMMIT BINARY...
+//	release image-archive FILE.tar NAME ARCH BINARY
 //
 // What it writes depends only on its input, SOURCE_DATE_EPOCH and the version
 // of Go: not on the clock, the umask, the user or the machine's tar and gzip.
@@ -38,6 +39,8 @@ func run(args []string) error {
 			"org.opencontainers.image.revision": args[3],
 			"org.opencontainers.image.licenses": "Apache-2.0",
 		})
+	case len(args) == 5 && args[0] == "image-archive":
+		return writeImageArchive(args[1], args[2], args[3], args[4], date)
 	}
-	return errors.New("usage: release archive FILE BINARY, or release image DIRECTORY VERSION COMMIT BINARY [BINARY...]")
+	return errors.New("usage: release archive FILE BINARY, release image DIRECTORY VERSION COMMIT BINARY [BINARY...], or release image-archive FILE NAME ARCH BINARY")
 }

@@ -58,6 +58,7 @@ type cluster struct {
 	account           string // namespace/name
 	caFile, tokenFile string
 	prometheus        *prom.Prometheus
+	tutorialBin       string // what buildAsInTutorial made
 }
 
 // newCluster sets the node up with kubeadm, and Prometheus to scrape the

@@ -11,8 +11,10 @@ import (
 )
 
 func TestDaemonSets(t *testing.T) {
+	bin := buildAsInTutorial(t) // while the other tests' nodes wait
 	t.Parallel()
 	c := newCluster(t, node.New(t, node.IPv4, node.IPv6), "", scheduler, controllerManager, etcd, kubeProxy)
+	c.tutorialBin = bin
 
 	c.step("check finds a stock scheduler out of reach", func(c *cluster) {
 		c.awaitCheckFailure("reach", "refused", c.url("10259", "/metrics"))

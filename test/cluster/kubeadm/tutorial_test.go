@@ -3,22 +3,38 @@ package kubeadm_test
 import (
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"testing"
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/node"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
-// followTutorial runs docs/tutorial.md on the second host, which stands for the reader's
-// machine. It begins at step 2, since the node has the image and the binary already.
+// buildAsInTutorial runs the tutorial's build, and returns the folder that it puts on the PATH. It comes
+// before the node, whose kubelet it would starve. The profile would compile every dependency again.
+func buildAsInTutorial(t *testing.T) (bin string) {
+	cmd := exec.Command("sh", "-ec", "{\n"+chart.Documented(t, "tutorial.md", "make build image")+`} >&2; printf %s "${PATH%%:*}"`)
+	cmd.Dir, cmd.Env = chart.Path(t, ".."), append(cmd.Environ(), "PGO=off")
+	var log strings.Builder
+	cmd.Stderr = &log
+	output, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%v\n%s", err, &log)
+	}
+	return string(output)
+}
+
+// followTutorial runs the rest of docs/tutorial.md on the second host, which stands for the reader's machine.
 func followTutorial(c *cluster) {
 	block := func(prefix string) string { return chart.Documented(c.t, "tutorial.md", prefix) }
 	home, kubeconfig := c.t.TempDir(), pki.TempFile(c.t, "admin.conf", c.Read("/etc/kubernetes/admin.conf"))
 	try := func(commands string) (string, error) {
-		return c.TryOnPeer("env", "--chdir="+chart.Path(c.t, ".."), "HOME="+home, "TMPDIR="+home, "KUBECONFIG="+kubeconfig, "sh", "-ec", commands)
+		return c.TryOnPeer("env", "--chdir="+chart.Path(c.t, ".."), "HOME="+home, "TMPDIR="+home, "KUBECONFIG="+kubeconfig, "sh", "-ec", `PATH=$0:$PATH; `+commands, c.tutorialBin)
 	}
 	run := func(commands string) string {
 		output, err := try(commands)
@@ -28,6 +44,10 @@ func followTutorial(c *cluster) {
 		return output
 	}
 	c.Link("", "promtool")
+
+	c.Run("ctr", "--namespace=k8s.io", "images", "remove", node.GateImage)
+	c.Write("/run/rbacgate.tar", readFile(c.t, filepath.Join(c.tutorialBin, "rbacgate.tar")))
+	c.Run("sh", "-ec", "cd /run\n"+strings.TrimPrefix(block("sudo ctr"), "sudo "))
 
 	wantText(c.t, run(block("rbacgate check --preflight")), "successfully rolled out")
 

@@ -110,6 +110,29 @@ func TestImage(t *testing.T) {
 	run(t, "", "install", "-D", filepath.Join(files, "usr/local/bin/rbacgate"), binary)
 	run(t, root, "env", "SOURCE_DATE_EPOCH=1", tools.Build(t, "release", "github.com/rbacgate/rbacgate/release"), "image", layout, version, "commit", binary)
 	checkImage(t, run(t, dir, "buildah", "pull", "--quiet", "oci:image"))
+
+	const name = "localhost/rbacgate:no-engine"
+	archive := filepath.Join(dir, "rbacgate.tar")
+	run(t, root, "make", "image", "ENGINE=", "IMAGE_ARCHIVE="+archive, "IMAGE="+name, "VERSION="+version, "PGO=off")
+	checkImage(t, run(t, root, "buildah", "pull", "--quiet", "docker-archive:"+archive))
+	checkImports(t, archive, name)
+}
+
+// checkImports gives an archive to a containerd of the test's own.
+func checkImports(t *testing.T, archive, name string) {
+	t.Helper()
+	dir := t.TempDir()
+	socket := filepath.Join(dir, "socket")
+	config := pki.TempFile(t, "config.toml", "version = 2\ndisabled_plugins = ['io.containerd.grpc.v1.cri', 'io.containerd.internal.v1.opt']\n")
+	gate.StartCommand(t, exec.Command(tools.Must(t, "containerd"), "--config="+config, "--address="+socket,
+		"--root="+filepath.Join(dir, "root"), "--state="+filepath.Join(dir, "state"))).WaitLog("successfully booted")
+	ctr := func(args ...string) string {
+		return run(t, root, append([]string{tools.Must(t, "ctr"), "--address=" + socket, "--namespace=k8s.io", "images"}, args...)...)
+	}
+	ctr("import", "--snapshotter=native", archive)
+	if ready := ctr("check", "--snapshotter=native", "--quiet"); ready != name {
+		t.Errorf("the images that are whole and unpacked are %q, want %s", ready, name)
+	}
 }
 
 // checkImage returns the folder that holds the image's files.

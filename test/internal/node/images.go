@@ -18,11 +18,12 @@ import (
 )
 
 const (
-	// GateImage is what the Dockerfile makes, of this checkout's binary.
+	// GateImage is what `make image` makes, of this checkout's binary.
 	GateImage = "localhost/rbacgate:dev"
 	// EtcdImage also serves as an application with /metrics and /readyz.
 	EtcdImage = repository + "/etcd:" + etcdTag
 
+	imageFile  = "/run/image.tar"
 	repository = "localhost/k8s"
 	pauseImage = repository + "/pause:3.10.1"
 	etcdTag    = tools.EtcdVersion + "-0"
@@ -36,7 +37,7 @@ func (n *Node) loadImages() {
 		n.t.Fatalf("%s: %v\n%s", build, err, output)
 	}
 	n.load(pauseImage, "pause", pause, "")
-	n.load(GateImage, "rbacgate", gate.Binary(n.t), "65532:65532")
+	n.loadGate(GateImage, gate.Binary(n.t))
 	n.load(EtcdImage, "etcd", tools.Must(n.t, "etcd"), "")
 	n.LoadControlPlane(n.version)
 }
@@ -62,12 +63,30 @@ func (n *Node) load(image, command, file, user string) {
 		"rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]}}`, runtime.GOARCH, user, entrypoint, sha256.Sum256(layer))
 	manifest := fmt.Sprintf(`[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, image)
 
-	const path = "/run/image.tar"
-	n.check(os.WriteFile(n.Path(path), n.archive(map[string][]byte{
+	n.check(os.WriteFile(n.Path(imageFile), n.archive(map[string][]byte{
 		"manifest.json": []byte(manifest), "config.json": []byte(config), "layer.tar": layer,
 	}), 0o600))
-	n.Run("ctr", "--namespace=k8s.io", "images", "import", path)
-	n.check(os.Remove(n.Path(path)))
+	n.importImage()
+}
+
+// loadGate gives the node an image of an rbacgate binary, packed by the code behind `make image`.
+func (n *Node) loadGate(image, binary string) {
+	n.t.Helper()
+	root, err := tools.Root()
+	n.check(err)
+	tool := tools.Build(n.t, "release", "github.com/rbacgate/rbacgate/release")
+	pack := exec.Command(tool, "image-archive", n.Path(imageFile), image, runtime.GOARCH, binary)
+	pack.Dir, pack.Env = root, []string{"SOURCE_DATE_EPOCH=1"}
+	if output, err := pack.CombinedOutput(); err != nil {
+		n.t.Fatalf("%s: %v\n%s", pack, err, output)
+	}
+	n.importImage()
+}
+
+func (n *Node) importImage() {
+	n.t.Helper()
+	n.Run("ctr", "--namespace=k8s.io", "images", "import", imageFile)
+	n.check(os.Remove(n.Path(imageFile)))
 }
 
 // loaderOf returns the dynamic loader that a program names, or "". Servers
@@ -108,7 +127,7 @@ func (n *Node) readHostFile(path string) []byte {
 func (n *Node) LoadRelease() (image string) {
 	n.t.Helper()
 	image = "localhost/rbacgate:" + tools.ReleaseCommit
-	n.load(image, "rbacgate", tools.ReleaseBinary(n.t), "65532:65532")
+	n.loadGate(image, tools.ReleaseBinary(n.t))
 	return image
 }
 
@@ -117,5 +136,5 @@ func (n *Node) LoadRelease() (image string) {
 func (n *Node) BreakGateImage() (repair func()) {
 	n.t.Helper()
 	n.load(GateImage, "broken", tools.Must(n.t, "etcd"), "65532:65532") // it knows none of the gate's flags
-	return func() { n.load(GateImage, "rbacgate", gate.Binary(n.t), "65532:65532") }
+	return func() { n.loadGate(GateImage, gate.Binary(n.t)) }
 }
