@@ -137,7 +137,7 @@ func TestAsASubchart(t *testing.T) {
 }
 
 // `helm upgrade --reuse-values` renders today's templates with the last release's values.yaml.
-func TestTemplatesHaveTheDefaultsOfNewValues(t *testing.T) {
+func TestReusedValuesGiveTheSameManifests(t *testing.T) {
 	t.Parallel()
 	dir := copyChart(t, filepath.Join(t.TempDir(), "chart"))
 	old := read(t, filepath.Join(tools.ReleaseSource(t), "deploy", "chart", "values.yaml"))
@@ -145,9 +145,8 @@ func TestTemplatesHaveTheDefaultsOfNewValues(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, values := range []string{chart.Cluster, chart.Own + "flowSchema: {enabled: true}\nsigner: {replicas: 2}", everything, chart.Own} {
-		const limit = "--set=daemonSets.resources.limits.memory=1Gi" // its default has changed
-		got := chart.Parse(t, chart.Helm(t, "template", "rbacgate", dir, "--namespace="+chart.Namespace, limit, "--values="+pki.TempFile(t, "values.yaml", values)))
-		if want := chart.Render(t, values, limit); got.Text != want.Text {
+		got := chart.Parse(t, chart.Helm(t, "template", "rbacgate", dir, "--namespace="+chart.Namespace, "--values="+pki.TempFile(t, "values.yaml", values)))
+		if want := chart.Render(t, values); got.Text != want.Text {
 			t.Errorf("with %q, the old defaults give\n%s\nwant\n%s", values, got.Text, want.Text)
 		}
 	}

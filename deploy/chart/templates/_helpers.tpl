@@ -1,8 +1,3 @@
-{{/*
-`helm upgrade --reuse-values` keeps the old chart's values.yaml. So any value
-that version 0.1.0 lacked may be absent, and its template gives its default.
-*/}}
-
 {{/* Names are fixed and some objects are cluster-wide, so a cluster has one release. */}}
 {{- define "rbacgate.labels" -}}
 app.kubernetes.io/name: rbacgate
@@ -45,7 +40,7 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 
 {{- define "rbacgate.image" -}}
 {{- $repository := .Values.image.repository }}
-{{- with (.Values.global).imageRegistry }}
+{{- with .Values.global.imageRegistry }}
   {{- /* A first part is a registry if it is localhost, or has a dot or a port. */}}
   {{- $repository = printf "%s/%s" (trimSuffix "/" .) (regexReplaceAll "^(localhost|[^/]*[.:][^/]*)/" $repository "") }}
 {{- end }}
@@ -71,7 +66,7 @@ annotations: {{ toJson . }}
 {{- with .Values.priorityClassName -}}
 priorityClassName: {{ toJson . }}
 {{ end -}}
-{{- with concat .Values.image.pullSecrets ((.Values.global).imagePullSecrets | default list) -}}
+{{- with concat .Values.image.pullSecrets (.Values.global.imagePullSecrets | default list) -}}
 imagePullSecrets:
 {{- range . }}
 - {{ ternary . (dict "name" .) (kindIs "map" .) | toJson }}

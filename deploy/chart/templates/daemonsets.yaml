@@ -33,7 +33,7 @@
 {{- if $gates.auditLog }}
   {{- $args = append $args "--audit-log-path=-" }}
 {{- end }}
-{{- if eq ($.Values.authorizeBy | default "path") "component" }}
+{{- if eq $.Values.authorizeBy "component" }}
   {{- $args = append $args "--authorize-presets-by=component" }}
 {{- end }}
 {{- range $cache, $ttl := $settings.cacheTTL }}

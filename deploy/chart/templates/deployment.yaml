@@ -1,9 +1,9 @@
 {{- /* The signer or the approver. A release has at most one of them. */}}
 {{- $issuer := include "rbacgate.issuer" . }}
 {{- if $issuer }}
-{{- $settings := get .Values $issuer | default dict }}
+{{- $settings := get .Values $issuer }}
 {{- $labels := dict "app.kubernetes.io/name" "rbacgate" "app.kubernetes.io/component" $issuer }}
-{{- $replicas := $settings.replicas | default 1 | int }}
+{{- $replicas := int $settings.replicas }}
 
 {{- $args := list $issuer "--health-listen-address=:8080" (print "--max-lifetime=" .Values.certificates.lifetime) }}
 {{- if eq $issuer "signer" }}
@@ -19,7 +19,7 @@
 {{- range include "rbacgate.accounts" . | fromYaml }}
   {{- $accounts = append $accounts (printf "%s/%s" $.Release.Namespace .) | uniq }}
 {{- end }}
-{{- $dnsNames := append ($settings.allowedDNSNames | default list) .Values.certificates.servingDNSName | compact | uniq }}
+{{- $dnsNames := append $settings.allowedDNSNames .Values.certificates.servingDNSName | compact | uniq }}
 {{- range $flag, $list := dict "trusted-service-accounts" $accounts "allowed-cidrs" $settings.allowedCIDRs "denied-cidrs" $settings.deniedCIDRs "allowed-dns-names" $dnsNames }}
   {{- if $list }}
     {{- $args = append $args (printf "--%s=%s" $flag (join "," $list)) }}
@@ -64,7 +64,7 @@ spec:
       - name: {{ $issuer }}
         {{- include "rbacgate.container" . | nindent 8 }}
         args:
-        {{- include "rbacgate.items" (concat $args ($settings.extraArgs | default list)) | nindent 8 }}
+        {{- include "rbacgate.items" (concat $args $settings.extraArgs) | nindent 8 }}
         {{- with $settings.extraEnv }}
         env: {{ toJson . }}
         {{- end }}
@@ -77,8 +77,7 @@ spec:
           httpGet: {path: /readyz, port: http}
           timeoutSeconds: 5
         resources:
-          {{- $resources := dict "requests" (dict "cpu" "5m" "memory" "24Mi") "limits" (dict "memory" "128Mi") }}
-          {{- dig "resources" $resources $settings | toYaml | nindent 10 }}
+          {{- toYaml $settings.resources | nindent 10 }}
         {{- with $settings.extraVolumeMounts }}
         volumeMounts: {{ toJson . }}
         {{- end }}

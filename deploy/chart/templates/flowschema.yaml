@@ -1,4 +1,4 @@
-{{- if (.Values.flowSchema).enabled -}}
+{{- if .Values.flowSchema.enabled -}}
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
@@ -9,7 +9,7 @@ spec:
   # After the control plane's own traffic, and before service-accounts and global-default.
   matchingPrecedence: 1000
   priorityLevelConfiguration:
-    name: {{ .Values.flowSchema.priorityLevel | default "workload-high" | toJson }}
+    name: {{ toJson .Values.flowSchema.priorityLevel }}
   distinguisherMethod:
     type: ByUser
   rules:

@@ -18,7 +18,7 @@ metadata:
   labels:
     {{- include "rbacgate.labels" . | nindent 4 }}
 rules:
-{{ ternary $byComponent $byPath (eq (.Values.authorizeBy | default "path") "component") | list | toYaml }}
+{{ ternary $byComponent $byPath (eq .Values.authorizeBy "component") | list | toYaml }}
 ---
 # A gate receives its callers' tokens, so scrape as an account that may do nothing else.
 apiVersion: v1

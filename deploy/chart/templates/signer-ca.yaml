@@ -6,7 +6,7 @@ kustomize.toolkit.fluxcd.io/ssa: Merge
 {{- end }}
 
 {{- if include "rbacgate.own" . }}
-{{- if dig "createSecret" true (.Values.signer | default dict) }}
+{{- if .Values.signer.createSecret }}
 # The signer keeps its CA here. With no "data" key, applying this again leaves the CA alone.
 apiVersion: v1
 kind: Secret
