@@ -7,8 +7,8 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/rbacgate/rbacgate/internal/approver"
 	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/issuer"
 )
 
 func parseApprover(args []string, stdout io.Writer, problems *cli.Problems) (*controller, error) {
@@ -21,7 +21,7 @@ Usage:
 Example, which also admits the workers in one subnet, apart from its virtual IP:
   rbacgate approver --trusted-service-accounts=rbacgate-system/rbacgate \
     --allowed-cidrs=10.0.0.0/24 --denied-cidrs=10.0.0.100/32`)
-	var options approver.Options
+	var options issuer.Options
 	options.AddFlags(flags)
 	c, err := parseController(flags, args, stdout, problems)
 	if err != nil {
@@ -29,7 +29,7 @@ Example, which also admits the workers in one subnet, apart from its virtual IP:
 	}
 	settings := options.Settings(problems)
 	c.run = func(ctx context.Context, config *rest.Config, log *slog.Logger) error {
-		return approver.Run(ctx, config, settings, log)
+		return issuer.Run(ctx, config, settings, log)
 	}
 	return c, nil
 }

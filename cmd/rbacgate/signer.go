@@ -8,9 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
-	"github.com/rbacgate/rbacgate/internal/approver"
 	"github.com/rbacgate/rbacgate/internal/cli"
-	"github.com/rbacgate/rbacgate/internal/signer"
+	"github.com/rbacgate/rbacgate/internal/issuer"
+	"github.com/rbacgate/rbacgate/internal/issuer/ca"
 )
 
 func parseSigner(args []string, stdout io.Writer, problems *cli.Problems) (*controller, error) {
@@ -26,7 +26,7 @@ Example, which also gives the pods of one DaemonSet their nodes' addresses:
     --trusted-service-accounts=rbacgate-system/rbacgate-workers`)
 	namespace := flags.Group("The CA").String("namespace", "",
 		"Namespace of the Secret rbacgate-ca, which holds the CA, and of the ConfigMap rbacgate-ca, which records the CAs to trust. Required.")
-	var options approver.Options
+	var options issuer.Options
 	options.AddSignerFlags(flags)
 	c, err := parseController(flags, args, stdout, problems)
 	if err != nil {
@@ -37,7 +37,7 @@ Example, which also gives the pods of one DaemonSet their nodes' addresses:
 	}
 	settings := options.Settings(problems)
 	c.run = func(ctx context.Context, config *rest.Config, log *slog.Logger) error {
-		return signer.Run(ctx, config, *namespace, settings, log)
+		return ca.Run(ctx, config, *namespace, settings, log)
 	}
 	return c, nil
 }

@@ -1,0 +1,181 @@
+package issuer
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+	"unicode"
+
+	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/names"
+)
+
+func rightSignerRequests() map[string]change {
+	return map[string]change{
+		"worker's DaemonSet pod": func(s *scene) { s.asPod().serving("10.0.0.2", "fd00::2").toSigner() },
+		"static pod":             func(s *scene) { s.serving("10.0.0.2").toSigner() },
+		"control plane":          func(s *scene) { s.promote().claim("10.0.0.3").toSigner().cluster = nil },
+		"one Service":            func(s *scene) { s.asTenant("team", names.ServiceDNSNames("web", "team")...) },
+		"two Services":           func(s *scene) { s.asTenant("team", "web.team.svc", "api.team.svc.cluster.local") },
+		"tenant's kubernetes":    func(s *scene) { s.asTenant("team", "kubernetes.team.svc") },
+		"any subject":            func(s *scene) { s.asTenant("team", "web.team.svc").template.Subject = names.ClientSubject("cp") },
+		"approved already": func(s *scene) {
+			s.serving("10.0.0.2").toSigner().csr.Status.Conditions = kube.CSRConditions{{Type: kube.Approved}}
+		},
+	}
+}
+
+// wrongSignerRequests are grouped by the rule that must stop them.
+func wrongSignerRequests() map[string]map[string]change {
+	tenant := func(sans ...string) change { return func(s *scene) { s.asTenant("team", sans...) } }
+	flag := func(flag string, spoil change) change {
+		return func(s *scene) { spoil(s); s.toSigner().flags = []string{flag} }
+	}
+	var many []string
+	for i := range maxServices + 1 {
+		many = append(many, fmt.Sprintf("web%d.team.svc", i))
+	}
+	cases := map[string]map[string]change{
+		"requester": {
+			"kubelet":         func(s *scene) { s.serving("10.0.0.2").toSigner().csr.Spec.Username = "system:node:w.example" },
+			"bootstrap token": func(s *scene) { s.asBootstrap().serving("10.0.0.2").toSigner() },
+			"user with a pod's extras": func(s *scene) {
+				s.asTenant("team", "web.team.svc").csr.Spec.Username = "team:app"
+			},
+		},
+		"node-binding": {"node-bound token": func(s *scene) { delete(s.asPod().serving("10.0.0.2").toSigner().csr.Spec.Extra, kube.ExtraPodUID) }},
+		"pod-binding": {
+			"unbound token":       func(s *scene) { s.asTenant("team", "web.team.svc").csr.Spec.Extra = nil },
+			"path as a namespace": func(s *scene) { s.asTenant("team/../default", "web.team.svc") },
+		},
+		"node-exists":   {"missing": func(s *scene) { s.serving("10.0.0.2").toSigner().node.Metadata.DeletionTimestamp = "now" }},
+		"node-uid":      {"Node was replaced": func(s *scene) { s.asPod().serving("10.0.0.2").toSigner().node.Metadata.UID = "new" }},
+		"node-address":  {"unlisted": func(s *scene) { s.asPod().serving("10.0.0.9").toSigner() }},
+		"allowed-cidrs": {"outside": flag("--allowed-cidrs=10.1.0.0/16", func(s *scene) { s.serving("10.0.0.2") })},
+		"denied-cidrs":  {"inside": flag("--denied-cidrs=10.0.0.0/16", func(s *scene) { s.serving("10.0.0.2") })},
+		"loopback":      {"listed": func(s *scene) { s.claim("127.0.0.1").toSigner() }},
+		"dns-names":     {"a Service's name": func(s *scene) { s.asPod().serving("web.rbacgate-system.svc").toSigner() }},
+		"other-nodes":   {"control plane's": func(s *scene) { s.asPod().claim("10.0.0.1").toSigner() }},
+		"api-server":    {"its Service": func(s *scene) { s.asPod().claim("10.96.0.1").toSigner() }},
+		"services":      {"node named as one": flag("--allowed-dns-names={node}", func(s *scene) { s.named("web.team.svc") })},
+		"no-addresses":  {"its node's": tenant("web.team.svc", "10.0.0.2")},
+		"service-names": {
+			"another namespace":   tenant("web.team.svc", "web.other.svc"),
+			"a longer namespace":  tenant("web.team-b.svc"),
+			"a suffix":            tenant("web.team.svc.example.com"),
+			"a pod's name":        tenant("web-0.web.team.svc"),
+			"without svc":         tenant("web.team"),
+			"one label":           tenant("web"),
+			"too many":            tenant(many...),
+			"the API server":      func(s *scene) { s.asTenant("default", "kubernetes.default.svc") },
+			"the API server, too": func(s *scene) { s.asTenant("default", "web.default.svc", "kubernetes.default.svc.cluster.local") },
+		},
+		"service-endpoints": {"another's": tenant("db.team.svc"), "one of two": tenant("web.team.svc", "db.team.svc")},
+		"ca":                {"damaged": func(s *scene) { s.asTenant("team", "web.team.svc").caErr = errors.New("damaged") }},
+	}
+	// What is wrong with a request in itself is as wrong here.
+	for _, rule := range []string{"encoding", "key", "signature", "usages", "extensions", "san-kinds", "san-values"} {
+		cases[rule] = map[string]change{}
+	}
+	for rule, name := range map[string]string{
+		"encoding": "second block", "key": "RSA 1024", "signature": "altered", "usages": "cert sign", "extensions": "CA",
+	} {
+		cases[rule][name] = func(s *scene) { wrongRequests()[rule][name](s.asTenant("team", "web.team.svc")) }
+	}
+	cases["san-kinds"]["none"] = tenant()
+	cases["san-values"]["unspecified"] = func(s *scene) { s.claim("0.0.0.0").toSigner() }
+	return cases
+}
+
+func TestRightRequestsToTheSignerAreApproved(t *testing.T) {
+	for name, change := range rightSignerRequests() {
+		if v := judge(changed(t, change), rules()); v.outcome != approved {
+			t.Errorf("%s: %+v", name, v)
+		}
+	}
+}
+
+func TestEveryRuleOfTheSignerIsNeeded(t *testing.T) {
+	expectEveryRuleNeeded(t, forOwn, wrongSignerRequests())
+}
+
+func TestSignerLeavesOtherRequestsAlone(t *testing.T) {
+	for name, change := range map[string]change{
+		"the cluster's serving signer": func(s *scene) { s.csr.Spec.SignerName = names.ServingSigner },
+		"the cluster's client signer":  func(s *scene) { s.csr.Spec.SignerName = names.ClientSigner },
+		"signed":                       func(s *scene) { s.csr.Status.Certificate = []byte("PEM") },
+		"denied by hand":               func(s *scene) { s.csr.Status.Conditions = kube.CSRConditions{{Type: kube.Denied}} },
+	} {
+		if changed(t, func(s *scene) { change(s.serving("10.0.0.2").toSigner()) }) != nil {
+			t.Errorf("%s: it is examined", name)
+		}
+	}
+}
+
+func TestSignerShortensLifetimes(t *testing.T) {
+	for seconds, want := range map[int64]time.Duration{0: defaultMaxLifetime, 600: 10 * time.Minute, 1<<31 - 1: defaultMaxLifetime} {
+		r := changed(t, func(s *scene) { s.asTenant("team", "web.team.svc").csr.Spec.ExpirationSeconds = seconds })
+		if v := judge(r, rules()); v.outcome != approved || r.grant().Lifetime != want {
+			t.Errorf("%d seconds: %+v for %s", seconds, v, r.grant().Lifetime)
+		}
+	}
+}
+
+// FuzzSignerRules gives the whole request to a tenant in "default", whose pod is
+// even an endpoint of the Service kubernetes, or to a worker with its addresses.
+func FuzzSignerRules(f *testing.F) {
+	seeds := rightSignerRequests()
+	seeds["tenant in default"] = func(s *scene) { s.asTenant("default", names.ServiceDNSNames("web", "default")...) }
+	for rule, cases := range wrongSignerRequests() {
+		for name, change := range cases {
+			seeds[rule+": "+name] = change
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(seeds)) {
+		s := clientScene()
+		seeds[name](s)
+		f.Add(s.der(), s.backs != nil, s.csr.Spec.ExpirationSeconds, "10.0.0.2,fd00::2,10.0.0.1,10.96.0.1,127.0.0.1")
+	}
+	unsigned := slices.DeleteFunc(rules(), func(r rule) bool { return r.name == "signature" })
+	tenantsNames := regexp.MustCompile(`^(web|api)\.default\.svc(\.cluster\.local)?$`)
+	taken := []string{"10.0.0.1", "10.0.0.3", "10.0.0.4", "10.0.0.5", "fd00::3", "10.96.0.1"}
+
+	f.Fuzz(func(t *testing.T, der []byte, tenant bool, seconds int64, addresses string) {
+		s := clientScene()
+		if tenant {
+			s.asTenant("default")
+		} else {
+			s.asPod().serving().toSigner()
+		}
+		s.csr.Spec.ExpirationSeconds = int64(int32(seconds))
+		s.node = testNode("w.example", false, strings.Split(addresses, ",")...)
+		r := s.request(t, der)
+
+		v := judge(r, unsigned)
+		if len(v.message) > 8<<10 || strings.ContainsFunc(v.message, unicode.IsControl) {
+			t.Fatalf("the message is not one short line: %q", v.message)
+		}
+		if v.outcome != approved {
+			return
+		}
+		grant := r.grant()
+		if grant.Lifetime <= 0 || grant.Lifetime > defaultMaxLifetime || len(grant.DNSNames)+len(grant.IPAddresses) == 0 {
+			t.Fatalf("granted %+v", grant)
+		}
+		for _, name := range grant.DNSNames {
+			if !tenant || !tenantsNames.MatchString(name) {
+				t.Fatalf("granted %q", name)
+			}
+		}
+		for _, ip := range grant.IPAddresses {
+			if tenant || slices.Contains(taken, ip.String()) || ip.IsLoopback() || ip.IsUnspecified() {
+				t.Fatalf("granted %s", ip)
+			}
+		}
+	})
+}
