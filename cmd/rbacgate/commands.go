@@ -25,8 +25,8 @@ func subcommands() []*command {
 		legacy("install", "Add the sidecars to this kubeadm node.", runInstall, false),
 		legacy("uninstall", "Remove them.", runUninstall, false),
 
-		legacy("signer", "Sign gates' serving certificates with a CA of their own.", controllerParser(parseSigner).run, false),
-		legacy("approver", "Approve gates' certificate requests.", controllerParser(parseApprover).run, false),
+		newSignerCommand(),
+		newApproverCommand(),
 
 		legacy("bootstrap-kubeconfig", "Print a bootstrap kubeconfig for one node.", runBootstrapKubeconfig, true),
 

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"io"
 
 	"github.com/rbacgate/rbacgate/internal/admin/validate"
 	"github.com/rbacgate/rbacgate/internal/problem"
@@ -74,12 +73,6 @@ func compileContainer(args []string, readConfig func(string) ([]byte, error), pr
 		}
 	case c.check != nil:
 		_, err := c.parse(args, problems)
-		printsOnly, runs.Controller = err != nil, err == nil
-	case c.Name() == "approver":
-		_, err := parseApprover(args, io.Discard, problems)
-		printsOnly, runs.Controller = err != nil, err == nil
-	case c.Name() == "signer":
-		_, err := parseSigner(args, io.Discard, problems)
 		printsOnly, runs.Controller = err != nil, err == nil
 	default:
 		runs.Unchecked = c.Name()

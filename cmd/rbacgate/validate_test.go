@@ -19,14 +19,14 @@ import (
 )
 
 const (
-	policy = `authorization: {resourceAttributes: {resource: pods, namespace: "{{ .Value }}"}, rewrites: {byQueryParameter: {name: ns}}}`
+	authorization = `authorization: {resourceAttributes: {resource: pods, namespace: "{{ .Value }}"}, rewrites: {byQueryParameter: {name: ns}}}`
 
 	policyMap = `apiVersion: v1
 kind: ConfigMap
 metadata: {name: policy, namespace: shop}
 data:
   port: "8443"
-  config.yaml: '` + policy + `'
+  config.yaml: '` + authorization + `'
 `
 	proxyPod = `apiVersion: v1
 kind: Pod
@@ -141,7 +141,7 @@ func TestManifestsAsSaved(t *testing.T) {
 	crlf := strings.ReplaceAll(sidecar, "\n", "\r\n")
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
 	testkit.Check(t, err)
-	configMap, pod := toJSON(t, policyMap), toJSON(t, proxyPod)
+	configMap, pod := toJSON(t, authorizationMap), toJSON(t, proxyPod)
 	for name, text := range map[string]string{
 		"CRLF and BOM":    "\ufeff" + crlf,
 		"UTF-16":          utf16,
@@ -187,7 +187,7 @@ func TestEveryWorkloadKind(t *testing.T) {
 
 func TestVerdicts(t *testing.T) {
 	const volume, mount = "configMap: {name: policy}}", "mountPath: /etc/proxy}"
-	secret := "---\nkind: Secret\nmetadata: {name: s}\ndata: {config.yaml: " + base64.StdEncoding.EncodeToString([]byte("\ufeff"+policy)) + "}\n"
+	secret := "---\nkind: Secret\nmetadata: {name: s}\ndata: {config.yaml: " + base64.StdEncoding.EncodeToString([]byte("\ufeff"+authorization)) + "}\n"
 	local := testkit.File(t, "not a certificate, a kubeconfig or a config file")
 	logged := strings.Replace(withArgs(t, "--audit-log-path=/etc/audit.log"), "secret: {secretName: tls}", "emptyDir: {}", 1)
 	bomb := "    - {name: A, value: xxxxxxxx}\n" + strings.Repeat("    - {name: A, value: $(A)$(A)}\n", 60)
@@ -210,7 +210,7 @@ func TestVerdicts(t *testing.T) {
 		{"mounted files", withArgs(t, "--tls-cert-file=/etc/a", "--tls-private-key-file=/etc/b", "--client-ca-file=/etc/c", "--kubeconfig=/etc/d", "--upstream-ca-file=/etc/e",
 			"--upstream-client-cert-file=/etc/f", "--upstream-client-key-file=/etc/f"), []string{starts, "not read: /etc/a, /etc/b, /etc/c, /etc/d, /etc/e, /etc/f\n"}},
 		{"files of this machine", strings.Replace(withArgs(t, "--client-ca-file="+local, "--kubeconfig="+local), "mountPath: /etc}", "mountPath: /}", 1), []string{starts}},
-		{"config of this machine", edited(t, "/etc/proxy/config.yaml", testkit.File(t, policy)), []string{stops, "no volume is mounted there"}},
+		{"config of this machine", edited(t, "/etc/proxy/config.yaml", testkit.File(t, authorization)), []string{stops, "no volume is mounted there"}},
 		{"unmounted file", withArgs(t, "--client-ca-file=/etcetera/ca.crt"), []string{stops, "/etcetera/ca.crt: no volume is mounted there"}},
 		{"the token's CA", withArgs(t, "--client-ca-file=/var/run/secrets/kubernetes.io/serviceaccount/ca.crt"), []string{starts}},
 		{"audit log", withArgs(t, "--audit-log-path=-"), []string{starts}},
@@ -296,7 +296,7 @@ func TestEveryDocumentedDifferenceIsReported(t *testing.T) {
 		withArgs(t, "--allow-paths=/a", "--ignore-paths=/b", "--auth-header-fields-enabled", "--oidc-issuer=https://a", "--oidc-clientID=a",
 			"--client-ca-file=/etc/a", "--tls-cert-file=/etc/a", "--tls-private-key-file=/etc/a"),
 		edited(t, ".Value", ".Value | lower", "resource: pods", "verb: get, resource: pods", "http://127", "127", "env:", "env:\n    - {name: HTTP_PROXY}"),
-		edited(t, policy, "authorization: {static: [{user: {groups: [a]}, path: /a}]}", "quay.io/brancz/", "registry.example/openshift4/ose-"),
+		edited(t, authorization, "authorization: {static: [{user: {groups: [a]}, path: /a}]}", "quay.io/brancz/", "registry.example/openshift4/ose-"),
 	} {
 		all = append(all, names(validateText(t, manifests), reported)...)
 	}

@@ -23,8 +23,8 @@ const (
 
 // serveHealth serves until stop is called. Nothing here is secret or changes
 // anything: no metric names a node or a request.
-func (l *Loop) serveHealth(ctx context.Context) (stop func(), err error) {
-	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", l.settings.healthAddress)
+func serveHealth(ctx context.Context, address string, ready func() bool, metrics prometheus.Gatherer, log *slog.Logger) (stop func(), err error) {
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("--health-listen-address: %w", err)
 	}
@@ -33,24 +33,24 @@ func (l *Loop) serveHealth(ctx context.Context) (stop func(), err error) {
 	mux.HandleFunc("GET /healthz", alive)
 	mux.HandleFunc("GET /livez", alive)
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
-		if !l.ready() {
+		if !ready() {
 			http.Error(w, "not ready; the log says why", http.StatusServiceUnavailable)
 			return
 		}
 		alive(w, r)
 	})
-	mux.Handle("GET /metrics", promhttp.HandlerFor(l.metrics.registry, promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 4}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 4}))
 	server := &http.Server{
 		Handler:        mux,
 		ReadTimeout:    healthTimeout,
 		WriteTimeout:   healthTimeout,
 		MaxHeaderBytes: 32 << 10,
-		ErrorLog:       slog.NewLogLogger(l.log.Handler(), slog.LevelDebug),
+		ErrorLog:       slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 	}
-	l.log.Info("listening", "listener", "health", "address", listener.Addr().String())
+	log.Info("listening", "listener", "health", "address", listener.Addr().String())
 	server.SetKeepAlivesEnabled(false)
 	// The table's metrics are the gate's, so they are not served.
-	table := conns.NewTable(conns.Limits{Connections: healthConnections}, l.log, prometheus.NewCounter(prometheus.CounterOpts{}), prometheus.NewRegistry())
+	table := conns.NewTable(conns.Limits{Connections: healthConnections}, log, prometheus.NewCounter(prometheus.CounterOpts{}), prometheus.NewRegistry())
 	go func() { _ = server.Serve(table.Listen(listener)) }()
 	return func() { _ = server.Close() }, nil
 }

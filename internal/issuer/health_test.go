@@ -1,7 +1,6 @@
 package issuer
 
 import (
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -10,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"k8s.io/client-go/rest"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
@@ -19,22 +18,24 @@ import (
 func TestHealthPortKeepsFewConnectionsAndStillAnswers(t *testing.T) {
 	t.Parallel()
 	var log testkit.Log
-	a := must(NewLoop(&rest.Config{Host: "http://127.0.0.1:1"}, must(parseSettings("--health-listen-address=127.0.0.1:0")),
-		slog.New(slog.NewTextHandler(&log, nil))))
-	defer a.queue.ShutDown()
-	defer must(a.serveHealth(t.Context()))()
+	stop, err := serveHealth(t.Context(), "127.0.0.1:0", func() bool { return false }, prometheus.NewRegistry(), slog.New(slog.NewTextHandler(&log, nil)))
+	testkit.Check(t, err)
+	defer stop()
 	_, address, _ := strings.Cut(strings.TrimSpace(log.String()), "address=")
 
 	var silent []net.Conn
 	for range 400 {
-		conn := must(net.Dial("tcp", address))
+		conn, err := net.Dial("tcp", address)
+		testkit.Check(t, err)
 		defer func() { _ = conn.Close() }()
 		silent = append(silent, conn)
 	}
 	response, err := http.Get("http://" + address + "/livez")
 	testkit.Check(t, err)
 	defer func() { _ = response.Body.Close() }()
-	testkit.Contains(t, string(must(io.ReadAll(response.Body))), "ok")
+	if response.StatusCode != http.StatusOK {
+		t.Errorf("/livez answers %s", response.Status)
+	}
 
 	open := 0
 	for _, conn := range silent {

@@ -1,54 +1,71 @@
+// Package issuer is the program that answers gates' certificate requests, as the
+// signer or as the approver. It puts together a policy (who gets what), the
+// controller (watches and queue) and, for the signer, a CA. Each of those packages
+// argues why it is safe. This one adds the metrics and the health port, which is
+// all that the program listens on.
 package issuer
 
 import (
 	"context"
-	"crypto"
-	"errors"
-	"net"
-	"slices"
-	"time"
+	"log/slog"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/client-go/rest"
+
+	"github.com/rbacgate/rbacgate/internal/issuer/ca"
+	"github.com/rbacgate/rbacgate/internal/issuer/controller"
+	"github.com/rbacgate/rbacgate/internal/issuer/policy"
+	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/names"
+	"github.com/rbacgate/rbacgate/internal/version"
 )
 
-// ErrIssuerStarting is an Issuer's answer until it has first looked for its CA.
-var ErrIssuerStarting = errors.New("the CA has not been read yet")
-
-// An Issuer holds the signer's CA.
-type Issuer interface {
-	// Run keeps the CA until ctx ends, and calls Loop.IssuerChanged whenever Err changes.
-	Run(ctx context.Context)
-	// Err says why nothing can be issued now, with the cure. It does no I/O.
-	Err() error
-	// Issue returns a serving certificate in PEM.
-	Issue(Grant) ([]byte, error)
+// Options are what the signer and the approver both need.
+type Options struct {
+	// API is the API server, and the credential to act with.
+	API    *rest.Config
+	Policy *policy.Policy
+	// HealthAddress serves health checks and metrics to anyone, over plain HTTP. Empty means nowhere.
+	HealthAddress string
+	Log           *slog.Logger
 }
 
-// Grant is what the rules have allowed, and all of a request that reaches an Issuer.
-type Grant struct {
-	// Holder says, for people, whose certificate it is: "node NAME" or "namespace NAME".
-	Holder      string
-	PublicKey   crypto.PublicKey
-	DNSNames    []string
-	IPAddresses []net.IP
-	Lifetime    time.Duration
+// RunSigner signs requests until ctx ends, with the CA that is kept in namespace.
+// It fails only at the start; what goes wrong later is reported and tried again.
+func RunSigner(ctx context.Context, o Options, namespace string) error {
+	client, err := kube.New(o.API)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	m := signerMetrics()
+	keeper := ca.New(ca.Config{Client: client, Namespace: namespace, Log: o.Log, Errors: m.errors})
+	config := controller.Config{Name: names.Signer, Client: client, CA: keeper, ReadCluster: controller.ReadAPIService(client)}
+	return o.run(ctx, "signer", config, m, keeper.Metrics())
 }
 
-func (r *request) grant() Grant {
-	g := Grant{
-		Holder: "node " + r.who.node, PublicKey: r.x509.PublicKey, Lifetime: r.settings.maxLifetime,
-		DNSNames: slices.Compact(slices.Sorted(slices.Values(r.x509.DNSNames))), IPAddresses: r.x509.IPAddresses,
+// RunApprover approves requests until ctx ends, for the cluster's signers to sign. It too fails only at the start.
+func RunApprover(ctx context.Context, o Options) error {
+	client, err := kube.New(o.API)
+	if err != nil {
+		return err
 	}
-	if r.scope == forOwnPod {
-		g.Holder = "namespace " + r.who.namespace
-	}
-	if r.spec.ExpirationSeconds > 0 {
-		g.Lifetime = min(g.Lifetime, time.Duration(r.spec.ExpirationSeconds)*time.Second)
-	}
-	return g
+	defer client.Close()
+	config := controller.Config{Name: names.Approver, Client: client, ReadCluster: controller.ReadAllAddresses(o.API)}
+	return o.run(ctx, "approver", config, approverMetrics())
 }
 
-func (l *Loop) issuerErr() error {
-	if l.settings.role != roleSigner {
-		return nil
+func (o Options) run(ctx context.Context, command string, config controller.Config, m metrics, more ...prometheus.Collector) error {
+	config.Policy, config.Log, config.Decisions, config.Errors = o.Policy, o.Log, m.decisions, m.errors
+	c := controller.New(config)
+	if o.HealthAddress != "" {
+		stop, err := serveHealth(ctx, o.HealthAddress, c.Ready, m.registry(c, more...), o.Log)
+		if err != nil {
+			return err
+		}
+		defer stop()
 	}
-	return l.issuer.Err()
+	o.Log.Info("started", "command", command, "version", version.String(), "server", o.API.Host)
+	c.Run(ctx)
+	return nil
 }

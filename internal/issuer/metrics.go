@@ -3,40 +3,16 @@ package issuer
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/rbacgate/rbacgate/internal/issuer/controller"
 )
 
-const (
-	operationWatch  = "watch"
-	operationDecide = "decide"
-)
-
+// metrics are the same for the signer and the approver, but for their names.
+// Those are written out, so that a search of the source finds them.
 type metrics struct {
-	registry          *prometheus.Registry
 	decisions, errors *prometheus.CounterVec
-	pending, ready    prometheus.GaugeFunc
+	pending, ready    *prometheus.Desc
 }
-
-func newMetrics(l *Loop) *metrics {
-	pending := func() float64 { return float64(l.queue.len()) }
-	ready := func() float64 {
-		if l.ready() {
-			return 1
-		}
-		return 0
-	}
-	m := approverMetrics(pending, ready)
-	if l.settings.role == roleSigner {
-		m = signerMetrics(pending, ready)
-	}
-	// From zero, so that a rate shows the first one.
-	m.errors.WithLabelValues(operationWatch)
-	m.errors.WithLabelValues(operationDecide)
-	m.registry = prometheus.NewRegistry()
-	m.registry.MustRegister(m.decisions, m.errors, m.pending, m.ready, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return m
-}
-
-// The names are written out, so that a search of the source finds them.
 
 const (
 	decisionsHelp = "Approvals, denials, and Events about pending requests, with the rule that failed."
@@ -45,20 +21,35 @@ const (
 	readyHelp     = "1 while /readyz answers 200."
 )
 
-func approverMetrics(pending, ready func() float64) *metrics {
-	return &metrics{
-		decisions: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "rbacgate_approver_decisions_total", Help: decisionsHelp}, []string{"usage", "result", "rule"}),
-		errors:    prometheus.NewCounterVec(prometheus.CounterOpts{Name: "rbacgate_approver_errors_total", Help: errorsHelp}, []string{"operation"}),
-		pending:   prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "rbacgate_approver_pending_requests", Help: pendingHelp}, pending),
-		ready:     prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "rbacgate_approver_ready", Help: readyHelp}, ready),
+func signerMetrics() metrics {
+	return metrics{
+		decisions: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "rbacgate_signer_decisions_total", Help: decisionsHelp}, []string{"usage", "result", "rule"}),
+		errors:    prometheus.NewCounterVec(prometheus.CounterOpts{Name: "rbacgate_signer_errors_total", Help: errorsHelp}, []string{"operation"}),
+		pending:   prometheus.NewDesc("rbacgate_signer_pending_requests", pendingHelp, nil, nil),
+		ready:     prometheus.NewDesc("rbacgate_signer_ready", readyHelp, nil, nil),
 	}
 }
 
-func signerMetrics(pending, ready func() float64) *metrics {
-	return &metrics{
-		decisions: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "rbacgate_signer_decisions_total", Help: decisionsHelp}, []string{"usage", "result", "rule"}),
-		errors:    prometheus.NewCounterVec(prometheus.CounterOpts{Name: "rbacgate_signer_errors_total", Help: errorsHelp}, []string{"operation"}),
-		pending:   prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "rbacgate_signer_pending_requests", Help: pendingHelp}, pending),
-		ready:     prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "rbacgate_signer_ready", Help: readyHelp}, ready),
+func approverMetrics() metrics {
+	return metrics{
+		decisions: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "rbacgate_approver_decisions_total", Help: decisionsHelp}, []string{"usage", "result", "rule"}),
+		errors:    prometheus.NewCounterVec(prometheus.CounterOpts{Name: "rbacgate_approver_errors_total", Help: errorsHelp}, []string{"operation"}),
+		pending:   prometheus.NewDesc("rbacgate_approver_pending_requests", pendingHelp, nil, nil),
+		ready:     prometheus.NewDesc("rbacgate_approver_ready", readyHelp, nil, nil),
 	}
+}
+
+func (m metrics) registry(c *controller.Controller, more ...prometheus.Collector) *prometheus.Registry {
+	gauges := prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
+		ready := 0.0
+		if c.Ready() {
+			ready = 1
+		}
+		out <- prometheus.MustNewConstMetric(m.ready, prometheus.GaugeValue, ready)
+		out <- prometheus.MustNewConstMetric(m.pending, prometheus.GaugeValue, float64(c.Pending()))
+	})
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(m.decisions, m.errors, gauges, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(more...)
+	return registry
 }

@@ -3,15 +3,15 @@ package ca
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
+	"github.com/rbacgate/rbacgate/internal/pki"
 )
 
 // state is what was last found of the CA. It is a metric's label.
@@ -33,61 +33,31 @@ type authority struct {
 	err   error            // unless it is ready
 	// unread is set if the API server did not show the Secret or the record, so that nothing is known to have changed.
 	unread bool
-	// earlier is the record's first CA as it was found, which is the last that signed.
-	earlier *x509.Certificate
-}
-
-// Data is a map because encoding/json would also match a field to "CA.crt".
-type (
-	secret struct {
-		Metadata kube.ObjectMeta
-		Data     map[string][]byte
-	}
-	configMap struct {
-		Metadata kube.ObjectMeta
-		Data     map[string]string
-	}
-)
-
-func (s *secret) empty() bool {
-	for _, value := range s.Data {
-		if len(value) > 0 {
-			return false
-		}
-	}
-	return true
-}
-
-func secretsPath(namespace string) string { return "/api/v1/namespaces/" + namespace + "/secrets" }
-
-func configMapPath(namespace string) string {
-	return "/api/v1/namespaces/" + namespace + "/configmaps/" + names.CA
-}
-
-// patchData writes to an object only if it is still as it was read.
-func patchData(ctx context.Context, client *kube.Client, path string, read kube.ObjectMeta, data any) error {
-	return client.MergePatch(ctx, path, map[string]any{"metadata": map[string]any{"resourceVersion": read.ResourceVersion}, "data": data}, nil)
 }
 
 // establish fills an empty Secret, and makes sure that the record holds the
 // Secret's CA. If another writer came first, the result's err is a conflict.
-func establish(ctx context.Context, client *kube.Client, namespace string) authority {
+func (k *Keeper) establish(ctx context.Context) authority {
+	namespace := k.config.Namespace
 	// The record is read first. An administrator who stops trusting a CA empties it
 	// last, so if the Secret below still has that CA, this version is refused.
-	var record configMap
-	recordErr := client.Get(ctx, configMapPath(namespace), &record)
+	var record corev1.ConfigMap
+	recordErr := k.config.Client.Get(ctx, configMapPath(namespace), &record)
+	unread := recordErr != nil
+	recorded, flaw := parseBundle(record.Data[names.CABundleKey])
+	if k.lastCA == nil && len(recorded) > 0 {
+		k.lastCA = recorded[0]
+	}
 
-	found := readCA(ctx, client, namespace)
+	found := k.readCA(ctx)
 	if found.err != nil {
 		return found
 	}
-	recorded, unread := parseBundle(record.Data[names.CABundleKey]), recordErr != nil
-	if len(recorded) > 0 {
-		found.earlier = recorded[0]
-	}
-	want := recorded.with(found.ca.Leaf, time.Now()).String()
-	if recordErr == nil && record.Data[names.CABundleKey] != want {
-		recordErr = patchData(ctx, client, configMapPath(namespace), record.Metadata, map[string]string{names.CABundleKey: want})
+	if want := recorded.with(found.ca.Leaf, time.Now()).String(); !unread && record.Data[names.CABundleKey] != want {
+		recordErr = k.config.patchData(ctx, configMapPath(namespace), record.ObjectMeta, map[string]string{names.CABundleKey: want})
+		if recordErr == nil && flaw != nil {
+			k.config.Log.Warn("wrote the ConfigMap again with only its usable CAs", "namespace", namespace, "name", names.CA, "cause", flaw)
+		}
 	}
 	switch {
 	case apierrors.IsNotFound(recordErr):
@@ -104,14 +74,15 @@ func establish(ctx context.Context, client *kube.Client, namespace string) autho
 }
 
 // readCA returns the Secret's CA, after making one if the Secret is empty.
-func readCA(ctx context.Context, client *kube.Client, namespace string) authority {
-	var s secret
+func (k *Keeper) readCA(ctx context.Context) authority {
+	var s corev1.Secret
+	namespace := k.config.Namespace
 	path, name := secretsPath(namespace)+"/"+names.CA, "the Secret "+namespace+"/"+names.CA
-	err := client.Get(ctx, path, &s)
+	err := k.config.Client.Get(ctx, path, &s)
 	unread := err != nil
-	if err == nil && s.empty() {
+	if err == nil && isEmpty(s.Data) {
 		if s.Data, err = newCA(time.Now()); err == nil {
-			err = patchData(ctx, client, path, s.Metadata, s.Data)
+			err = k.config.patchData(ctx, path, s.ObjectMeta, s.Data)
 		}
 	}
 	if apierrors.IsNotFound(err) {
@@ -126,11 +97,20 @@ func readCA(ctx context.Context, client *kube.Client, namespace string) authorit
 	if err != nil {
 		return authority{state: stateDamaged, err: fmt.Errorf("%s is damaged (%w); %s", name, err, cure)}
 	}
-	if now := time.Now(); now.After(ca.Leaf.NotAfter) || now.Add(backdate).Before(ca.Leaf.NotBefore) {
+	if now := time.Now(); now.After(ca.Leaf.NotAfter) || now.Add(pki.Backdate).Before(ca.Leaf.NotBefore) {
 		return authority{state: stateExpired, ca: ca, err: fmt.Errorf("the CA in %s is valid only from %s to %s; %s",
 			name, ca.Leaf.NotBefore.Format(time.RFC3339), ca.Leaf.NotAfter.Format(time.RFC3339), cure)}
 	}
 	return authority{state: stateReady, ca: ca}
+}
+
+func isEmpty(data map[string][]byte) bool {
+	for _, value := range data {
+		if len(value) > 0 {
+			return false
+		}
+	}
+	return true
 }
 
 // usable returns the CA to sign with at that time.

@@ -1,6 +1,5 @@
-// Package ca keeps rbacgate's own CA, signs gates' serving certificates with
-// it, and publishes it to scrapers. The loop and the rules that decide who gets
-// what are package approver's.
+// Package ca keeps rbacgate's own CA, signs with it, and publishes it to scrapers.
+// It calls only the API server, and touches one Secret and the ConfigMaps of one name.
 //
 // # Why it is safe
 //
@@ -10,14 +9,8 @@
 // for one signer name, on one Secret and on ConfigMaps of one name, and can create
 // nothing but Events.
 //
-// The adversaries are a worker that has been taken over, and a tenant with every
-// right in its own namespace. Who asks is read only from what the API server
-// recorded of their credential. A node's gate gets that Node's internal
-// addresses, and a worker none that another Node lists. Any other pod gets names
-// that end in its account's namespace, and only of Services whose EndpointSlices
-// hold its UID. Nothing is copied from a request but its public key and the names
-// that the rules checked (issue.go). An Approved condition is not believed: the
-// rules run again before anything is signed.
+// No request gets here. A certificate is made from a policy.Grant, which has only
+// the public key and the names that the rules checked (certificates.go).
 //
 // The Secret says which CA signs, and the ConfigMap beside it, the record, says
 // which CAs are trusted. A CA signs nothing until the record holds it, so no
@@ -26,14 +19,9 @@
 // believed (publish.go).
 //
 // Signers keep no state and elect no leader. Each write is conditional on the
-// version that was read, and what is written is read after that version. So of two
-// new CAs only one reaches the Secret, and a signer that lags cannot put back a CA
-// that an administrator has taken out of the record.
+// version that was read (objects.go), and what is written is read after that
+// version. So of two new CAs only one reaches the Secret, and a signer that lags
+// cannot put back a CA that an administrator has taken out of the record.
 //
-// # What it cannot know
-//
-// A worker can list an address that no other Node does, such as a pod's, and get
-// it; --allowed-cidrs and --denied-cidrs narrow that. Whoever can create pods or
-// EndpointSlices in a namespace can get the names of its Services, and could take
-// their traffic anyway. No certificate can be revoked, other than with its CA.
+// No certificate can be revoked, other than with its CA.
 package ca

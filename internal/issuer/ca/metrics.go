@@ -3,13 +3,14 @@ package ca
 import "github.com/prometheus/client_golang/prometheus"
 
 type collector struct {
-	signer               *signer
+	keeper               *Keeper
 	state, expiry, stale *prometheus.Desc
 }
 
-func newCollector(s *signer) *collector {
+// Metrics reports the CA's state and expiry, and how far it has been published.
+func (k *Keeper) Metrics() prometheus.Collector {
 	return &collector{
-		signer: s,
+		keeper: k,
 		state:  prometheus.NewDesc("rbacgate_signer_ca_state", "1 for the CA's present state, and 0 for the others.", []string{"state"}, nil),
 		expiry: prometheus.NewDesc("rbacgate_signer_ca_expiration_timestamp_seconds", "When the CA in the Secret expires.", nil, nil),
 		stale:  prometheus.NewDesc("rbacgate_signer_stale_configmaps", "ConfigMaps named rbacgate-ca that do not hold the CAs to trust.", nil, nil),
@@ -23,7 +24,7 @@ func (c *collector) Describe(descs chan<- *prometheus.Desc) {
 }
 
 func (c *collector) Collect(metrics chan<- prometheus.Metric) {
-	now := c.signer.authority.Load()
+	now := c.keeper.authority.Load()
 	for _, s := range []state{stateReady, stateUnknown, stateMissing, stateDamaged, stateExpired, stateUnrecorded} {
 		value := 0.0
 		if s == now.state {
@@ -34,5 +35,5 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	if now.ca != nil {
 		metrics <- prometheus.MustNewConstMetric(c.expiry, prometheus.GaugeValue, float64(now.ca.Leaf.NotAfter.Unix()))
 	}
-	metrics <- prometheus.MustNewConstMetric(c.stale, prometheus.GaugeValue, float64(len(c.signer.publisher.stale())))
+	metrics <- prometheus.MustNewConstMetric(c.stale, prometheus.GaugeValue, float64(len(c.keeper.publisher.stale())))
 }

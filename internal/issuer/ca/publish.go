@@ -3,15 +3,14 @@ package ca
 import (
 	"context"
 	"crypto/sha256"
-	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/rbacgate/rbacgate/internal/issuer"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 )
@@ -31,26 +30,24 @@ func digestOf(text string) digest {
 
 // publisher copies the record into the ConfigMaps of that name in other namespaces.
 type publisher struct {
-	client        *kube.Client
-	home          string // the record's namespace
+	config        Config
 	recordChanged func()
-	log           *slog.Logger
 	errors        prometheus.Counter
-	watch         *kube.Watcher[configMap]
+	watch         *kube.Watcher[corev1.ConfigMap]
 	queue         workqueue.TypedRateLimitingInterface[string] // of namespaces
 
 	mu   sync.Mutex
 	held map[string]digest // by namespace, as last seen; it only says where to look
 }
 
-func newPublisher(loop *issuer.Loop, home string, recordChanged func(), log *slog.Logger) *publisher {
+func newPublisher(config Config, recordChanged func()) *publisher {
 	p := &publisher{
-		client: loop.Client(), home: home, recordChanged: recordChanged, log: log, errors: loop.Errors("publish"),
+		config: config, recordChanged: recordChanged, errors: config.Errors.WithLabelValues("publish"),
 		queue: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](100*time.Millisecond, 5*time.Minute)),
 	}
-	p.watch = &kube.Watcher[configMap]{
-		Client: p.client, Path: "/api/v1/configmaps" + byName,
-		Load: p.load, Changed: p.changed, Resumed: p.checkAll, Failed: loop.WatchFailed("configmaps"),
+	p.watch = &kube.Watcher[corev1.ConfigMap]{
+		Client: p.config.Client, Path: only("/api/v1/configmaps", names.CA),
+		Load: p.load, Changed: p.changed, Resumed: p.checkAll, Failed: config.watchFailed("configmaps"),
 	}
 	return p
 }
@@ -70,16 +67,22 @@ func (p *publisher) run(ctx context.Context) {
 	tasks.Wait()
 }
 
-func (p *publisher) digest(c *configMap) digest {
-	if c.Metadata.Namespace == p.home {
-		return digestOf(parseBundle(c.Data[names.CABundleKey]).String())
+// published is all of the record that is copied. The keeper reports its flaws.
+func published(record *corev1.ConfigMap) string {
+	cas, _ := parseBundle(record.Data[names.CABundleKey])
+	return cas.String()
+}
+
+func (p *publisher) digest(c *corev1.ConfigMap) digest {
+	if c.Namespace == p.config.Namespace {
+		return digestOf(published(c))
 	}
 	return digestOf(c.Data[names.CABundleKey])
 }
 
 func (p *publisher) load(ctx context.Context) (string, error) {
 	held := map[string]digest{}
-	version, err := kube.List(ctx, p.client, p.watch.Path, func(c *configMap) { held[c.Metadata.Namespace] = p.digest(c) })
+	version, err := kube.List(ctx, p.config.Client, p.watch.Path, func(c *corev1.ConfigMap) { held[c.Namespace] = p.digest(c) })
 	if err == nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -88,15 +91,15 @@ func (p *publisher) load(ctx context.Context) (string, error) {
 	return version, err
 }
 
-func (p *publisher) changed(c *configMap, deleted bool) {
-	namespace := c.Metadata.Namespace
+func (p *publisher) changed(c *corev1.ConfigMap, deleted bool) {
+	namespace := c.Namespace
 	p.mu.Lock()
 	if p.held[namespace] = p.digest(c); deleted {
 		delete(p.held, namespace)
 	}
-	differs := p.held[namespace] != p.held[p.home]
+	differs := p.held[namespace] != p.held[p.config.Namespace]
 	p.mu.Unlock()
-	if namespace == p.home {
+	if namespace == p.config.Namespace {
 		p.checkAll()
 	} else if differs {
 		p.queue.Add(namespace)
@@ -115,7 +118,7 @@ func (p *publisher) stale() (namespaces []string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for namespace, held := range p.held {
-		if want := p.held[p.home]; held != want && want != (digest{}) {
+		if want := p.held[p.config.Namespace]; held != want && want != (digest{}) {
 			namespaces = append(namespaces, namespace)
 		}
 	}
@@ -134,7 +137,7 @@ func (p *publisher) process(ctx context.Context, namespace string) {
 	default:
 		p.errors.Inc()
 		if p.queue.NumRequeues(namespace) == 0 {
-			p.log.Warn("cannot write the CA to a ConfigMap; if it is immutable or full, create it again empty",
+			p.config.Log.Warn("cannot write the CA to a ConfigMap; if it is immutable or full, create it again empty",
 				"namespace", namespace, "name", names.CA, "error", err)
 		}
 		p.queue.AddRateLimited(namespace)
@@ -146,16 +149,16 @@ func (p *publisher) process(ctx context.Context, namespace string) {
 func (p *publisher) publish(ctx context.Context, namespace string) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	var target, record configMap
-	if err := p.client.Get(ctx, configMapPath(namespace), &target); err != nil {
+	var target, record corev1.ConfigMap
+	if err := p.config.Client.Get(ctx, configMapPath(namespace), &target); err != nil {
 		return err
 	}
-	if err := p.client.Get(ctx, configMapPath(p.home), &record); err != nil {
+	if err := p.config.Client.Get(ctx, configMapPath(p.config.Namespace), &record); err != nil {
 		return err
 	}
-	want := parseBundle(record.Data[names.CABundleKey]).String()
+	want := published(&record)
 	if want == "" || want == target.Data[names.CABundleKey] {
 		return nil
 	}
-	return patchData(ctx, p.client, configMapPath(namespace), target.Metadata, map[string]string{names.CABundleKey: want})
+	return p.config.patchData(ctx, configMapPath(namespace), target.ObjectMeta, map[string]string{names.CABundleKey: want})
 }

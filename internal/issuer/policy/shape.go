@@ -1,4 +1,4 @@
-package issuer
+package policy
 
 import (
 	"bytes"
@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strings"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
+
 	"github.com/rbacgate/rbacgate/internal/names"
 )
 
@@ -24,11 +26,6 @@ const (
 	minCurveBits    = 256
 	minRSABits      = 2048
 	maxRSABits      = 8192
-
-	usageSignature    = "digital signature"
-	usageEncipherment = "key encipherment"
-	usageServerAuth   = "server auth"
-	usageClientAuth   = "client auth"
 
 	oidExtensionRequest = "1.2.840.113549.1.9.14"
 	oidSubjectAltName   = "2.5.29.17"
@@ -55,9 +52,9 @@ func parseRequest(data []byte) (*x509.CertificateRequest, error) {
 	return parsed, nil
 }
 
-func checkEncoding(r *request) error { return r.encodingErr }
+func checkEncoding(r *Request) error { return r.encodingErr }
 
-func checkKey(r *request) error {
+func checkKey(r *Request) error {
 	switch key := r.x509.PublicKey.(type) {
 	case *ecdsa.PublicKey:
 		if key.Params().BitSize >= minCurveBits {
@@ -73,14 +70,14 @@ func checkKey(r *request) error {
 	return fmt.Errorf("the key must be ECDSA of %d bits or more, Ed25519, or RSA of %d to %d bits", minCurveBits, minRSABits, maxRSABits)
 }
 
-func checkSignature(r *request) error {
+func checkSignature(r *Request) error {
 	if r.x509.CheckSignature() != nil {
 		return errors.New("the request is not signed by its own key")
 	}
 	return nil
 }
 
-func checkSubject(r *request) error {
+func checkSubject(r *Request) error {
 	want, got := names.ClientSubject(r.who.node), r.x509.Subject
 	if r.serving() {
 		want = names.ServingSubject(r.who.node)
@@ -92,13 +89,15 @@ func checkSubject(r *request) error {
 	return nil
 }
 
-func checkUsages(r *request) error {
-	want := []string{usageClientAuth, usageSignature}
+func checkUsages(r *Request) error {
+	want := []certificatesv1.KeyUsage{certificatesv1.UsageClientAuth, certificatesv1.UsageDigitalSignature}
 	if r.serving() {
-		want = []string{usageSignature, usageServerAuth}
+		want = []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageServerAuth}
 	}
 	// Key encipherment is customary with RSA keys, and grants nothing.
-	got := slices.DeleteFunc(slices.Sorted(slices.Values(r.spec.Usages)), func(usage string) bool { return usage == usageEncipherment })
+	got := slices.DeleteFunc(slices.Sorted(slices.Values(r.spec.Usages)), func(usage certificatesv1.KeyUsage) bool {
+		return usage == certificatesv1.UsageKeyEncipherment
+	})
 	if !slices.Equal(got, want) {
 		return fmt.Errorf("the usages must be %q and %q", want[0], want[1])
 	}
@@ -107,7 +106,7 @@ func checkUsages(r *request) error {
 
 // checkExtensions reads the attributes itself, because crypto/x509 passes over
 // those it does not know, and other signers find extensions in some of them.
-func checkExtensions(r *request) error {
+func checkExtensions(r *Request) error {
 	var info struct {
 		Version            int
 		Subject, PublicKey asn1.RawValue
@@ -134,7 +133,7 @@ func checkExtensions(r *request) error {
 
 // checkSANKinds counts the names as encoded, because crypto/x509 drops the
 // kinds that it does not know, such as otherName.
-func checkSANKinds(r *request) error {
+func checkSANKinds(r *Request) error {
 	known := len(r.x509.IPAddresses) + len(r.x509.DNSNames)
 	for _, extension := range r.x509.Extensions {
 		if extension.Id.String() != oidSubjectAltName {
@@ -152,7 +151,7 @@ func checkSANKinds(r *request) error {
 }
 
 // checkSANValues leaves each address one spelling, which the later rules compare.
-func checkSANValues(r *request) error {
+func checkSANValues(r *Request) error {
 	for _, ip := range r.ips() {
 		if ip.Is4In6() || (!ip.IsGlobalUnicast() && !ip.IsLinkLocalUnicast() && !ip.IsLoopback()) {
 			return fmt.Errorf("%s is not the plain address of one host", ip)
@@ -167,7 +166,7 @@ func checkSANValues(r *request) error {
 	return nil
 }
 
-func (r *request) ips() []netip.Addr {
+func (r *Request) ips() []netip.Addr {
 	ips := make([]netip.Addr, len(r.x509.IPAddresses))
 	for i, ip := range r.x509.IPAddresses {
 		ips[i], _ = netip.AddrFromSlice(ip) // the parser admits only 4 and 16 bytes

@@ -1,11 +1,11 @@
-package issuer
+package controller
 
 import (
 	"fmt"
 	"slices"
 	"testing"
 
-	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/issuer/policy"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
@@ -29,15 +29,15 @@ func drain(q *queue) (names []string) {
 
 func flood(q *queue, count int, justMade bool) {
 	for i := range count {
-		q.observe(key{owner{namespace: "noisy"}, fmt.Sprint("flood-", i)}, "1", justMade)
+		q.observe(key{policy.Owner{Namespace: "noisy"}, fmt.Sprint("flood-", i)}, "1", justMade)
 	}
 }
 
 func TestOwnersTakeTurns(t *testing.T) {
 	q := testQueue(t)
 	flood(q, maxPerOwner, true)
-	q.observe(key{owner{namespace: "quiet"}, "pod"}, "1", true)
-	q.observe(key{owner{node: "noisy"}, "node"}, "1", true)
+	q.observe(key{policy.Owner{Namespace: "quiet"}, "pod"}, "1", true)
+	q.observe(key{policy.Owner{Node: "noisy"}, "node"}, "1", true)
 	if got := drain(q); len(got) != maxPerOwner+2 || !slices.Equal(got[:4], []string{"flood-0", "pod", "node", "flood-1"}) {
 		t.Errorf("%d requests, starting with %q", len(got), got[:4])
 	}
@@ -52,7 +52,7 @@ func TestFloodTakesBoundedMemory(t *testing.T) {
 			t.Fatalf("%d requests are held, from %s on", q.len(), got[0])
 		}
 		for _, name := range got {
-			q.forget(key{owner{namespace: "noisy"}, name}, "")
+			q.forget(key{policy.Owner{Namespace: "noisy"}, name}, "")
 		}
 		if !q.hasRoomAgain() || q.hasRoomAgain() || len(q.byOwner) > 0 {
 			t.Error("the requests that were left out are not asked for, once")
@@ -88,14 +88,5 @@ func TestNewRequestOfTheSameNameIsNotForgottenWithTheOld(t *testing.T) {
 	q.Done(k)
 	if got := drain(q); len(got) != 1 {
 		t.Errorf("%q are due", got)
-	}
-}
-
-func TestUntrustedPodCannotCrowdOutItsNodesGate(t *testing.T) {
-	settings := must(parseSettings())
-	who := settings.identify(&kube.CSRSpec{Username: "system:serviceaccount:tenant:default",
-		Extra: map[string][]string{kube.ExtraPodUID: {"p"}, kube.ExtraNodeName: {"cp"}, kube.ExtraNodeUID: {"n"}}})
-	if who.owner() != (owner{namespace: "tenant"}) {
-		t.Errorf("it queues as %+v", who.owner())
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 	certutil "k8s.io/client-go/util/cert"
 
-	"github.com/rbacgate/rbacgate/internal/issuer"
+	"github.com/rbacgate/rbacgate/internal/issuer/policy"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
@@ -27,10 +27,11 @@ func TestSecretsAsUsersFillThem(t *testing.T) {
 	root := testkit.SelfSigned(t, "root")
 	ca := testkit.Issue(t, root, x509.Certificate{Subject: pkix.Name{CommonName: "ours"}, IsCA: true})
 	for name, data := range map[string]map[string][]byte{
-		"plain":         secretData(ca.CertPEM, ca.KeyPEM),
-		"BOM and CRLF":  secretData(asSavedOnWindows(ca.CertPEM), asSavedOnWindows(ca.KeyPEM)),
-		"with comments": secretData("subject=CN=ours\n"+ca.CertPEM, "# key\n"+ca.KeyPEM),
-		"with its root": secretData(ca.CertPEM+root.CertPEM, ca.KeyPEM),
+		"plain":           secretData(ca.CertPEM, ca.KeyPEM),
+		"BOM and CRLF":    secretData(asSavedOnWindows(ca.CertPEM), asSavedOnWindows(ca.KeyPEM)),
+		"with comments":   secretData("subject=CN=ours\n"+ca.CertPEM, "# key\n"+ca.KeyPEM),
+		"with its root":   secretData(ca.CertPEM+root.CertPEM, ca.KeyPEM),
+		"with half of it": secretData(ca.CertPEM+root.CertPEM[:100], ca.KeyPEM),
 	} {
 		if got, err := parseCA(data); err != nil || !got.Leaf.Equal(ca.Leaf) {
 			t.Errorf("%s: %v", name, err)
@@ -44,7 +45,7 @@ func TestSecretsAsUsersFillThem(t *testing.T) {
 	for want, data := range map[string]map[string][]byte{
 		"no tls.crt":            {"ca.crt": []byte(ca.CertPEM), "ca.key": []byte(ca.KeyPEM)},
 		"no tls.key":            secretData(ca.CertPEM, ""),
-		"switched":              secretData(ca.KeyPEM, ca.CertPEM),
+		"tls.crt: it holds no":  secretData(ca.KeyPEM, ca.CertPEM),
 		"PEM":                   secretData(ca.CertPEM[:100], ca.KeyPEM),
 		"does not match":        secretData(root.CertPEM+ca.CertPEM, ca.KeyPEM),
 		"may not sign":          unfit(x509.Certificate{}),
@@ -80,7 +81,7 @@ func TestOwnCAIsGoodForServersAlone(t *testing.T) {
 func TestCertificateNeverOutlivesItsCA(t *testing.T) {
 	ca, now := testkit.SelfSigned(t, "for a day"), time.Now().Truncate(time.Second)
 	for lifetime, want := range map[time.Duration]time.Time{time.Hour: now.Add(time.Hour), 48 * time.Hour: ca.Leaf.NotAfter} {
-		text, err := issue(ca.Certificate, issuer.Grant{
+		text, err := sign(ca.Certificate, policy.Grant{
 			Holder: "node " + strings.Repeat("n", 253), PublicKey: ca.Leaf.PublicKey, DNSNames: []string{"gate.example"}, Lifetime: lifetime,
 		}, now)
 		testkit.Check(t, err)
@@ -100,8 +101,23 @@ func TestRecordKeepsEarlierCAsUntilTheyExpire(t *testing.T) {
 	expired := testkit.Issue(t, nil, x509.Certificate{IsCA: true, NotAfter: time.Now().Add(-time.Second)})
 	leaf := testkit.Issue(t, earlier, x509.Certificate{})
 	record := asSavedOnWindows(earlier.CertPEM) + earlier.KeyPEM + "a note\n" + expired.CertPEM + leaf.CertPEM + current.CertPEM + current.CertPEM
-	if got := parseBundle(record).with(current.Leaf, time.Now()).String(); got != current.CertPEM+earlier.CertPEM {
+	recorded, _ := parseBundle(record)
+	if got := recorded.with(current.Leaf, time.Now()).String(); got != current.CertPEM+earlier.CertPEM {
 		t.Errorf("the record becomes\n%s", got)
+	}
+}
+
+func TestRecordLosesNoCAInSilence(t *testing.T) {
+	a, b := testkit.SelfSigned(t, "a"), testkit.SelfSigned(t, "b")
+	for name, test := range map[string]struct{ record, want string }{
+		"joined by cat": {strings.TrimSpace(a.CertPEM) + b.CertPEM, a.CertPEM + b.CertPEM},
+		"cut short":     {a.CertPEM + b.CertPEM[:100], a.CertPEM},
+		"no CA":         {testkit.Issue(t, a, x509.Certificate{}).CertPEM + b.CertPEM, b.CertPEM},
+		"no PEM":        {"see the wiki", ""},
+	} {
+		if got, flaw := parseBundle(test.record); flaw == nil || got.String() != test.want {
+			t.Errorf("%s: %d CAs, and the flaw %v", name, len(got), flaw)
+		}
 	}
 }
 
@@ -112,8 +128,9 @@ func FuzzBundleSettles(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		first := parseBundle(text)
-		if !slices.EqualFunc(first, parseBundle(first.String()), (*x509.Certificate).Equal) || strings.Contains(first.String(), "PRIVATE KEY") {
+		first, _ := parseBundle(text)
+		second, flaw := parseBundle(first.String())
+		if flaw != nil || !slices.EqualFunc(first, second, (*x509.Certificate).Equal) || strings.Contains(first.String(), "PRIVATE KEY") {
 			t.Fatalf("published\n%s", first)
 		}
 	})

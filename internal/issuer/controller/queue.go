@@ -1,4 +1,4 @@
-package issuer
+package controller
 
 import (
 	"slices"
@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
+
+	"github.com/rbacgate/rbacgate/internal/issuer/policy"
 )
 
 const (
@@ -16,24 +18,21 @@ const (
 	workersPerOwner = 2
 )
 
-// owner is a node or a namespace.
-type owner struct{ node, namespace string }
-
 // key stands for a CSR. The queue holds none of the request, whose size the requester chooses.
 type key struct {
-	owner owner
+	owner policy.Owner
 	name  string
 }
 
 // entry is what is remembered of a CSR that waits for an answer.
 type entry struct {
-	version  string    // as last seen
-	seen     time.Time // when that was
-	listing  int       // the last list of CSRs that it is known to outlive
-	verdict  verdict   // the last one
-	event    string    // the name of the last Event about it
-	attempts int       // since it last changed
-	deferred bool      // it is due as soon as the watches are up
+	version  string         // as last seen
+	seen     time.Time      // when that was
+	listing  int            // the last list of CSRs that it is known to outlive
+	verdict  policy.Verdict // the last one
+	event    string         // the name of the last Event about it
+	attempts int            // since it last changed
+	deferred bool           // it is due as soon as the watches are up
 }
 
 // queue is client-go's workqueue, and what is known of the requests in it.
@@ -42,21 +41,21 @@ type queue struct {
 
 	mu      sync.Mutex
 	entries map[key]*entry
-	byOwner map[owner][]key // oldest first
+	byOwner map[policy.Owner][]key // oldest first
 	listing int
 	// overflowed are the owners that may have requests which are not in entries.
-	overflowed map[owner]bool
+	overflowed map[policy.Owner]bool
 	// busy counts each owner's requests in hand, and parked has those that are due meanwhile.
-	busy   map[owner]int
-	parked map[owner]map[key]bool
+	busy   map[policy.Owner]int
+	parked map[policy.Owner]map[key]bool
 }
 
 func newQueue() *queue {
-	fair := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[key]{Queue: &roundRobin{waiting: map[owner][]key{}}})
+	fair := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[key]{Queue: &roundRobin{waiting: map[policy.Owner][]key{}}})
 	return &queue{
 		TypedDelayingInterface: workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[key]{Queue: fair}),
-		entries:                map[key]*entry{}, byOwner: map[owner][]key{}, overflowed: map[owner]bool{},
-		busy: map[owner]int{}, parked: map[owner]map[key]bool{},
+		entries:                map[key]*entry{}, byOwner: map[policy.Owner][]key{}, overflowed: map[policy.Owner]bool{},
+		busy: map[policy.Owner]int{}, parked: map[policy.Owner]map[key]bool{},
 	}
 }
 
@@ -192,8 +191,8 @@ func (q *queue) hasRoomAgain() (room bool) {
 // roundRobin is the workqueue's order. Owners take turns, so one that floods the
 // API server with requests delays only itself. The workqueue does the locking.
 type roundRobin struct {
-	waiting map[owner][]key
-	turns   []owner
+	waiting map[policy.Owner][]key
+	turns   []policy.Owner
 	length  int
 }
 

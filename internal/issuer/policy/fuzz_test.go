@@ -1,6 +1,7 @@
-package issuer
+package policy
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/x509"
 	"maps"
@@ -9,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"unicode"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
 
 	"github.com/rbacgate/rbacgate/internal/names"
 )
@@ -32,8 +35,12 @@ func FuzzRules(f *testing.F) {
 			addresses = append(addresses, listed.Address)
 		}
 		spec := s.csr.Spec
+		var usages []string
+		for _, usage := range spec.Usages {
+			usages = append(usages, string(usage))
+		}
 		f.Add(s.der(), uint8(len(spec.Extra)), spec.SignerName == names.ServingSigner,
-			strings.Join(spec.Usages, ","), int32(spec.ExpirationSeconds), strings.Join(addresses, ","))
+			strings.Join(usages, ","), *cmp.Or(spec.ExpirationSeconds, new(int32)), strings.Join(addresses, ","))
 	}
 	// A worker can sign any bytes and the fuzzer cannot, so that rule is left out.
 	unsigned := slices.DeleteFunc(rules(), func(r rule) bool { return r.name == "signature" })
@@ -49,22 +56,25 @@ func FuzzRules(f *testing.F) {
 		} else if !byGate {
 			s.asPod()
 		}
-		s.csr.Spec.Usages, s.csr.Spec.ExpirationSeconds = strings.Split(usages, ","), int64(seconds)
+		s.csr.Spec.Usages, s.csr.Spec.ExpirationSeconds = nil, &seconds
+		for usage := range strings.SplitSeq(usages, ",") {
+			s.csr.Spec.Usages = append(s.csr.Spec.Usages, certificatesv1.KeyUsage(usage))
+		}
 		s.node = testNode("w.example", false, strings.Split(addresses, ",")...)
 		r := s.request(t, der)
 
 		v := judge(r, unsigned)
-		if len(v.message) > 8<<10 || strings.ContainsFunc(v.message, unicode.IsControl) {
-			t.Fatalf("the message is not one short line: %q", v.message)
+		if len(v.Message) > 8<<10 || strings.ContainsFunc(v.Message, unicode.IsControl) {
+			t.Fatalf("the message is not one short line: %q", v.Message)
 		}
-		if v.outcome != approved {
+		if v.Outcome != Approved {
 			return
 		}
 		if seconds <= 0 || seconds > 30*86400 || (serving && !byGate) {
 			t.Fatalf("approved %d seconds, serving=%v, for credential %d", seconds, serving, credential)
 		}
-		purpose := map[bool]string{true: usageServerAuth, false: usageClientAuth}[serving]
-		rest := slices.DeleteFunc(s.csr.Spec.Usages, func(usage string) bool { return usage == usageSignature || usage == usageEncipherment })
+		purpose := map[bool]string{true: "server auth", false: "client auth"}[serving]
+		rest := slices.DeleteFunc(strings.Split(usages, ","), func(usage string) bool { return usage == "digital signature" || usage == "key encipherment" })
 		if !slices.Equal(rest, []string{purpose}) {
 			t.Fatalf("approved the usages %q", usages)
 		}

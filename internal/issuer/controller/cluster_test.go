@@ -1,20 +1,25 @@
-package issuer
+package controller
 
 import (
 	"context"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/rbacgate/rbacgate/internal/issuer/policy"
 )
 
 func TestReadingIsSharedOnlyWhileRecentAndByEarlierRequests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		reads := 0
-		reader := clusterReader{read: func(context.Context) (*clusterAddresses, error) { reads++; return &clusterAddresses{}, nil }}
+		reader := sharedReading{read: func(context.Context) (*policy.ClusterAddresses, error) {
+			reads++
+			return &policy.ClusterAddresses{}, nil
+		}}
 		expect := func(seen time.Time, want int) {
 			t.Helper()
 			time.Sleep(time.Millisecond)
-			if must(reader.since(t.Context(), seen)); reads != want {
+			if _, err := reader.since(t.Context(), seen); err != nil || reads != want {
 				t.Errorf("%d readings, want %d", reads, want)
 			}
 		}

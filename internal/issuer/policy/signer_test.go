@@ -1,4 +1,4 @@
-package issuer
+package policy
 
 import (
 	"errors"
@@ -10,6 +10,9 @@ import (
 	"testing"
 	"time"
 	"unicode"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
@@ -25,7 +28,7 @@ func rightSignerRequests() map[string]change {
 		"tenant's kubernetes":    func(s *scene) { s.asTenant("team", "kubernetes.team.svc") },
 		"any subject":            func(s *scene) { s.asTenant("team", "web.team.svc").template.Subject = names.ClientSubject("cp") },
 		"approved already": func(s *scene) {
-			s.serving("10.0.0.2").toSigner().csr.Status.Conditions = kube.CSRConditions{{Type: kube.Approved}}
+			s.serving("10.0.0.2").toSigner().csr.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: certificatesv1.CertificateApproved}}
 		},
 	}
 }
@@ -33,9 +36,6 @@ func rightSignerRequests() map[string]change {
 // wrongSignerRequests are grouped by the rule that must stop them.
 func wrongSignerRequests() map[string]map[string]change {
 	tenant := func(sans ...string) change { return func(s *scene) { s.asTenant("team", sans...) } }
-	flag := func(flag string, spoil change) change {
-		return func(s *scene) { spoil(s); s.toSigner().flags = []string{flag} }
-	}
 	var many []string
 	for i := range maxServices + 1 {
 		many = append(many, fmt.Sprintf("web%d.team.svc", i))
@@ -53,16 +53,16 @@ func wrongSignerRequests() map[string]map[string]change {
 			"unbound token":       func(s *scene) { s.asTenant("team", "web.team.svc").csr.Spec.Extra = nil },
 			"path as a namespace": func(s *scene) { s.asTenant("team/../default", "web.team.svc") },
 		},
-		"node-exists":   {"missing": func(s *scene) { s.serving("10.0.0.2").toSigner().node.Metadata.DeletionTimestamp = "now" }},
-		"node-uid":      {"Node was replaced": func(s *scene) { s.asPod().serving("10.0.0.2").toSigner().node.Metadata.UID = "new" }},
+		"node-exists":   {"missing": func(s *scene) { s.serving("10.0.0.2").toSigner().node.DeletionTimestamp = new(metav1.Now()) }},
+		"node-uid":      {"Node was replaced": func(s *scene) { s.asPod().serving("10.0.0.2").toSigner().node.UID = "new" }},
 		"node-address":  {"unlisted": func(s *scene) { s.asPod().serving("10.0.0.9").toSigner() }},
-		"allowed-cidrs": {"outside": flag("--allowed-cidrs=10.1.0.0/16", func(s *scene) { s.serving("10.0.0.2") })},
-		"denied-cidrs":  {"inside": flag("--denied-cidrs=10.0.0.0/16", func(s *scene) { s.serving("10.0.0.2") })},
+		"allowed-cidrs": {"outside": func(s *scene) { s.serving("10.0.0.2").toSigner().allow("10.1.0.0/16") }},
+		"denied-cidrs":  {"inside": func(s *scene) { s.serving("10.0.0.2").toSigner().options.DeniedCIDRs = []string{"10.0.0.0/16"} }},
 		"loopback":      {"listed": func(s *scene) { s.claim("127.0.0.1").toSigner() }},
 		"dns-names":     {"a Service's name": func(s *scene) { s.asPod().serving("web.rbacgate-system.svc").toSigner() }},
 		"other-nodes":   {"control plane's": func(s *scene) { s.asPod().claim("10.0.0.1").toSigner() }},
 		"api-server":    {"its Service": func(s *scene) { s.asPod().claim("10.96.0.1").toSigner() }},
-		"services":      {"node named as one": flag("--allowed-dns-names={node}", func(s *scene) { s.named("web.team.svc") })},
+		"services":      {"node named as one": func(s *scene) { s.named("web.team.svc").toSigner().options.DNSNames = []string{"{node}"} }},
 		"no-addresses":  {"its node's": tenant("web.team.svc", "10.0.0.2")},
 		"service-names": {
 			"another namespace":   tenant("web.team.svc", "web.other.svc"),
@@ -94,7 +94,7 @@ func wrongSignerRequests() map[string]map[string]change {
 
 func TestRightRequestsToTheSignerAreApproved(t *testing.T) {
 	for name, change := range rightSignerRequests() {
-		if v := judge(changed(t, change), rules()); v.outcome != approved {
+		if v := judge(changed(t, change), rules()); v.Outcome != Approved {
 			t.Errorf("%s: %+v", name, v)
 		}
 	}
@@ -109,7 +109,9 @@ func TestSignerLeavesOtherRequestsAlone(t *testing.T) {
 		"the cluster's serving signer": func(s *scene) { s.csr.Spec.SignerName = names.ServingSigner },
 		"the cluster's client signer":  func(s *scene) { s.csr.Spec.SignerName = names.ClientSigner },
 		"signed":                       func(s *scene) { s.csr.Status.Certificate = []byte("PEM") },
-		"denied by hand":               func(s *scene) { s.csr.Status.Conditions = kube.CSRConditions{{Type: kube.Denied}} },
+		"denied by hand": func(s *scene) {
+			s.csr.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: certificatesv1.CertificateDenied}}
+		},
 	} {
 		if changed(t, func(s *scene) { change(s.serving("10.0.0.2").toSigner()) }) != nil {
 			t.Errorf("%s: it is examined", name)
@@ -118,10 +120,10 @@ func TestSignerLeavesOtherRequestsAlone(t *testing.T) {
 }
 
 func TestSignerShortensLifetimes(t *testing.T) {
-	for seconds, want := range map[int64]time.Duration{0: defaultMaxLifetime, 600: 10 * time.Minute, 1<<31 - 1: defaultMaxLifetime} {
-		r := changed(t, func(s *scene) { s.asTenant("team", "web.team.svc").csr.Spec.ExpirationSeconds = seconds })
-		if v := judge(r, rules()); v.outcome != approved || r.grant().Lifetime != want {
-			t.Errorf("%d seconds: %+v for %s", seconds, v, r.grant().Lifetime)
+	for seconds, want := range map[int32]time.Duration{0: DefaultMaxLifetime, 600: 10 * time.Minute, 1<<31 - 1: DefaultMaxLifetime} {
+		r := changed(t, func(s *scene) { s.asTenant("team", "web.team.svc").csr.Spec.ExpirationSeconds = &seconds })
+		if v := judge(r, rules()); v.Outcome != Approved || r.Grant().Lifetime != want {
+			t.Errorf("%d seconds: %+v for %s", seconds, v, r.Grant().Lifetime)
 		}
 	}
 }
@@ -139,32 +141,32 @@ func FuzzSignerRules(f *testing.F) {
 	for _, name := range slices.Sorted(maps.Keys(seeds)) {
 		s := clientScene()
 		seeds[name](s)
-		f.Add(s.der(), s.backs != nil, s.csr.Spec.ExpirationSeconds, "10.0.0.2,fd00::2,10.0.0.1,10.96.0.1,127.0.0.1")
+		f.Add(s.der(), s.backs != nil, *s.csr.Spec.ExpirationSeconds, "10.0.0.2,fd00::2,10.0.0.1,10.96.0.1,127.0.0.1")
 	}
 	unsigned := slices.DeleteFunc(rules(), func(r rule) bool { return r.name == "signature" })
 	tenantsNames := regexp.MustCompile(`^(web|api)\.default\.svc(\.cluster\.local)?$`)
 	taken := []string{"10.0.0.1", "10.0.0.3", "10.0.0.4", "10.0.0.5", "fd00::3", "10.96.0.1"}
 
-	f.Fuzz(func(t *testing.T, der []byte, tenant bool, seconds int64, addresses string) {
+	f.Fuzz(func(t *testing.T, der []byte, tenant bool, seconds int32, addresses string) {
 		s := clientScene()
 		if tenant {
 			s.asTenant("default")
 		} else {
 			s.asPod().serving().toSigner()
 		}
-		s.csr.Spec.ExpirationSeconds = int64(int32(seconds))
+		s.csr.Spec.ExpirationSeconds = &seconds
 		s.node = testNode("w.example", false, strings.Split(addresses, ",")...)
 		r := s.request(t, der)
 
 		v := judge(r, unsigned)
-		if len(v.message) > 8<<10 || strings.ContainsFunc(v.message, unicode.IsControl) {
-			t.Fatalf("the message is not one short line: %q", v.message)
+		if len(v.Message) > 8<<10 || strings.ContainsFunc(v.Message, unicode.IsControl) {
+			t.Fatalf("the message is not one short line: %q", v.Message)
 		}
-		if v.outcome != approved {
+		if v.Outcome != Approved {
 			return
 		}
-		grant := r.grant()
-		if grant.Lifetime <= 0 || grant.Lifetime > defaultMaxLifetime || len(grant.DNSNames)+len(grant.IPAddresses) == 0 {
+		grant := r.Grant()
+		if grant.Lifetime <= 0 || grant.Lifetime > DefaultMaxLifetime || len(grant.DNSNames)+len(grant.IPAddresses) == 0 {
 			t.Fatalf("granted %+v", grant)
 		}
 		for _, name := range grant.DNSNames {

@@ -1,14 +1,13 @@
-package issuer
+package policy
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 
-	"github.com/rbacgate/rbacgate/internal/kube"
+	discoveryv1 "k8s.io/api/discovery/v1"
+
 	"github.com/rbacgate/rbacgate/internal/names"
 )
 
@@ -17,7 +16,7 @@ import (
 // maxServices bounds the lists that one request costs.
 const maxServices = 8
 
-func checkPodBinding(r *request) error {
+func checkPodBinding(r *Request) error {
 	if r.who.podUID == "" || r.who.namespace == "" {
 		return errors.New("the token is not bound to a pod; use the one that the kubelet mounts")
 	}
@@ -25,19 +24,19 @@ func checkPodBinding(r *request) error {
 }
 
 // A pod's address goes to another pod long before the certificate expires.
-func checkNoAddresses(r *request) error {
+func checkNoAddresses(r *Request) error {
 	if len(r.x509.IPAddresses) > 0 {
 		return fmt.Errorf("%.400q gets no IP address; only the signer's --trusted-service-accounts get their node's", r.spec.Username)
 	}
 	return nil
 }
 
-func checkServiceNames(r *request) error {
+func checkServiceNames(r *Request) error {
 	_, err := r.services()
 	return err
 }
 
-func checkServiceEndpoints(r *request) error {
+func checkServiceEndpoints(r *Request) error {
 	services, _ := r.services()
 	for _, service := range services {
 		if !slices.Contains(r.backs, service) {
@@ -49,7 +48,7 @@ func checkServiceEndpoints(r *request) error {
 
 // services returns the Services in the requester's namespace that the requested
 // names stand for, or none if any name is something else.
-func (r *request) services() (services []string, err error) {
+func (r *Request) services() (services []string, err error) {
 	for _, name := range r.x509.DNSNames {
 		service, _, _ := strings.Cut(name, ".")
 		switch {
@@ -67,29 +66,22 @@ func (r *request) services() (services []string, err error) {
 	return services, nil
 }
 
-// backedServices returns those of the requested Services whose EndpointSlices hold
-// the requester's pod. It need not be ready, since its probe may go through the
-// gate. It is known by its UID: a name or an address may be an earlier pod's.
-func backedServices(ctx context.Context, client *kube.Client, r *request) (backs []string, err error) {
-	type endpointSlice struct {
-		Endpoints []struct{ TargetRef kube.ObjectReference }
+// Services returns those, in the owner's namespace, whose EndpointSlices a verdict could depend on.
+func (r *Request) Services() []string {
+	if r.scope != forOwnPod || checkPodBinding(r) != nil {
+		return nil
 	}
 	services, _ := r.services()
-	for _, service := range services {
-		_, err := kube.List(ctx, client, endpointSlicesPath(r.who.namespace, service), func(slice *endpointSlice) {
-			for _, endpoint := range slice.Endpoints {
-				if endpoint.TargetRef.Kind == "Pod" && endpoint.TargetRef.UID == r.who.podUID && !slices.Contains(backs, service) {
-					backs = append(backs, service)
-				}
-			}
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	return backs, nil
+	return services
 }
 
-func endpointSlicesPath(namespace, service string) string {
-	return "/apis/discovery.k8s.io/v1/namespaces/" + namespace + "/endpointslices?labelSelector=" + url.QueryEscape("kubernetes.io/service-name="+service)
+// AddEndpoints takes note of one of a Service's slices, and keeps none of it. The
+// requester's pod need not be ready, since its probe may go through the gate. It
+// is known by its UID: a name or an address may be an earlier pod's.
+func (r *Request) AddEndpoints(service string, slice *discoveryv1.EndpointSlice) {
+	for _, endpoint := range slice.Endpoints {
+		if to := endpoint.TargetRef; to != nil && to.Kind == "Pod" && string(to.UID) == r.who.podUID && !slices.Contains(r.backs, service) {
+			r.backs = append(r.backs, service)
+		}
+	}
 }

@@ -1,4 +1,4 @@
-package issuer
+package policy
 
 import (
 	"crypto/ecdsa"
@@ -8,11 +8,15 @@ import (
 	"crypto/x509/pkix"
 	"encoding/asn1"
 	"net"
+	"net/netip"
 	"net/url"
 	"os"
 	"slices"
 	"strings"
 	"testing"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rbacgate/rbacgate/internal/admin/bootstrap"
 	"github.com/rbacgate/rbacgate/internal/kube"
@@ -29,7 +33,7 @@ func rightRequests() map[string]change {
 		"client, no ranges": func(s *scene) { s.allow("") },
 		"P-256":             func(s *scene) { s.key = must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)) },
 		"RSA": func(s *scene) {
-			s.key, s.csr.Spec.Usages = must(rsa.GenerateKey(rand.Reader, 2048)), []string{usageClientAuth, usageEncipherment, usageSignature}
+			s.key, s.csr.Spec.Usages = must(rsa.GenerateKey(rand.Reader, 2048)), []certificatesv1.KeyUsage{certificatesv1.UsageClientAuth, certificatesv1.UsageKeyEncipherment, certificatesv1.UsageDigitalSignature}
 		},
 		"CRLF": func(s *scene) {
 			s.encode = func(der []byte) []byte { return []byte(strings.ReplaceAll(string(encodePEM(der)), "\n", "\r\n")) }
@@ -61,7 +65,7 @@ func wrongRequests() map[string]map[string]change {
 	return map[string]map[string]change{
 		"trusted-account": {
 			"other account":   func(s *scene) { s.asPod().csr.Spec.Username += "-2" },
-			"none is trusted": func(s *scene) { s.asPod().flags[0] = "--trusted-service-accounts=" },
+			"none is trusted": func(s *scene) { s.asPod().options.TrustedAccounts = nil },
 		},
 		"node-binding": {
 			"unbound token":    func(s *scene) { s.asPod().csr.Spec.Extra = nil },
@@ -107,9 +111,12 @@ func wrongRequests() map[string]map[string]change {
 			"kubelet":                func(s *scene) { s.serving("10.0.0.2").template.Subject.CommonName = "system:node:w.example" },
 		},
 		"usages": {
-			"serving with client auth": func(s *scene) { s.serving("10.0.0.2"); s.csr.Spec.Usages = append(s.csr.Spec.Usages, usageClientAuth) },
-			"cert sign":                func(s *scene) { s.csr.Spec.Usages = append(s.csr.Spec.Usages, "cert sign") },
-			"no extended usage":        func(s *scene) { s.csr.Spec.Usages = []string{usageSignature} },
+			"serving with client auth": func(s *scene) {
+				s.serving("10.0.0.2")
+				s.csr.Spec.Usages = append(s.csr.Spec.Usages, certificatesv1.UsageClientAuth)
+			},
+			"cert sign":         func(s *scene) { s.csr.Spec.Usages = append(s.csr.Spec.Usages, "cert sign") },
+			"no extended usage": func(s *scene) { s.csr.Spec.Usages = []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature} },
 		},
 		"extensions": {
 			"CA":              func(s *scene) { s.extension(asn1.ObjectIdentifier{2, 5, 29, 19}, struct{ CA bool }{true}) },
@@ -136,18 +143,18 @@ func wrongRequests() map[string]map[string]change {
 			"IP as a DNS name": func(s *scene) { s.named("10.0.0.9").sans(generalName(2, []byte("10.0.0.9"))) },
 		},
 		"expiry": {
-			"unset": func(s *scene) { s.csr.Spec.ExpirationSeconds = 0 },
+			"unset": func(s *scene) { s.csr.Spec.ExpirationSeconds = nil },
 		},
 		"node-exists": {
 			"missing":       func(s *scene) { s.node = testNode("elsewhere", true) },
-			"being deleted": func(s *scene) { s.node.Metadata.DeletionTimestamp = "2026-01-01T00:00:00Z" },
+			"being deleted": func(s *scene) { s.node.DeletionTimestamp = new(metav1.Now()) },
 		},
 		"node-uid": {
-			"Node was replaced": func(s *scene) { s.asPod().node.Metadata.UID = "new" },
+			"Node was replaced": func(s *scene) { s.asPod().node.UID = "new" },
 		},
 		"max-lifetime": {
-			"a second over": func(s *scene) { s.csr.Spec.ExpirationSeconds++ },
-			"the largest":   func(s *scene) { s.csr.Spec.ExpirationSeconds = 1<<31 - 1 },
+			"a second over": func(s *scene) { *s.csr.Spec.ExpirationSeconds++ },
+			"the largest":   func(s *scene) { *s.csr.Spec.ExpirationSeconds = 1<<31 - 1 },
 		},
 		"workers": {
 			"its address":   func(s *scene) { s.allow("").serving("10.0.0.2") },
@@ -197,6 +204,9 @@ func wrongRequests() map[string]map[string]change {
 		"services": {
 			"IPv4": func(s *scene) { s.claim("10.96.0.10") },
 			"IPv6": func(s *scene) { s.claim("fd00:96::a") },
+			"unpublished ranges": func(s *scene) {
+				s.serving("10.0.0.2").cluster.ServiceIPs = []netip.Addr{netip.MustParseAddr("10.96.0.1")}
+			},
 			"name": func(s *scene) { s.named("webhook.security.svc") },
 		},
 	}
@@ -208,7 +218,7 @@ func (s *scene) attribute(values int, id ...int) {
 	s.template.Attributes = []pkix.AttributeTypeAndValueSET{{Type: id, Value: make([][]pkix.AttributeTypeAndValue, values)}}
 }
 
-func changed(t *testing.T, change change) *request {
+func changed(t *testing.T, change change) *Request {
 	t.Helper()
 	s := clientScene()
 	change(s)
@@ -217,7 +227,7 @@ func changed(t *testing.T, change change) *request {
 
 func TestRightRequestsAreApproved(t *testing.T) {
 	for name, change := range rightRequests() {
-		if v := judge(changed(t, change), rules()); v.outcome != approved {
+		if v := judge(changed(t, change), rules()); v.Outcome != Approved {
 			t.Errorf("%s: %+v", name, v)
 		}
 	}
@@ -237,20 +247,20 @@ func expectEveryRuleNeeded(t *testing.T, s scope, cases map[string]map[string]ch
 	}
 	for i, rule := range rulesFor(s) {
 		t.Run(rule.name, func(t *testing.T) {
-			var without []outcome
+			var without []Outcome
 			for name, change := range cases[rule.name] {
 				r := changed(t, change)
-				if v := judge(r, rules()); v.rule != rule.name || v.reason != rule.reason || v.outcome == approved {
+				if v := judge(r, rules()); v.Rule != rule.name || v.Reason != rule.reason || v.Outcome == Approved {
 					t.Errorf("%s: %+v", name, v)
 				}
-				without = append(without, judge(r, slices.Delete(rulesFor(s), i, i+1)).outcome)
+				without = append(without, judge(r, slices.Delete(rulesFor(s), i, i+1)).Outcome)
 			}
 			// A request with no node fails the later rules too, but would be left pending.
-			if rule.name == "node-binding" && slices.Contains(without, pending) {
+			if rule.name == "node-binding" && slices.Contains(without, Pending) {
 				return
 			}
 			// These requesters have no node either, but would be told the wrong cure.
-			if rule.name != "requester" && rule.name != "trusted-account" && !slices.Contains(without, approved) {
+			if rule.name != "requester" && rule.name != "trusted-account" && !slices.Contains(without, Approved) {
 				t.Errorf("without the rule, no case is approved: %v", without)
 			}
 		})
@@ -266,11 +276,15 @@ func TestOthersRequestsAreNotExamined(t *testing.T) {
 		"gate's group alone":       func(s *scene) { s.csr.Spec.Username = "alice" },
 		"kubeadm's token":          func(s *scene) { s.asBootstrap().csr.Spec.Groups = []string{"system:bootstrappers"} },
 		"bootstrap group alone":    func(s *scene) { s.asBootstrap().csr.Spec.Username = "alice" },
-		"other account, no label":  func(s *scene) { s.asPod().csr.Spec.Username += "-2"; s.csr.Metadata.Labels = nil },
+		"other account, no label":  func(s *scene) { s.asPod().csr.Spec.Username += "-2"; s.csr.Labels = nil },
 		"user with a pod's extras": func(s *scene) { s.asPod().csr.Spec.Username = "alice" },
 		"other signer":             func(s *scene) { s.csr.Spec.SignerName += "-kubelet" },
-		"already denied":           func(s *scene) { s.csr.Status.Conditions = kube.CSRConditions{{Type: kube.Denied}} },
-		"already failed":           func(s *scene) { s.csr.Status.Conditions = kube.CSRConditions{{Type: kube.Failed}} },
+		"already denied": func(s *scene) {
+			s.csr.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: certificatesv1.CertificateDenied}}
+		},
+		"already failed": func(s *scene) {
+			s.csr.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: certificatesv1.CertificateFailed}}
+		},
 	} {
 		if changed(t, change) != nil {
 			t.Errorf("%s: taken for a gate's request", name)
@@ -280,8 +294,8 @@ func TestOthersRequestsAreNotExamined(t *testing.T) {
 
 func TestManualListsTheRules(t *testing.T) {
 	var listed, want []string
-	for line := range strings.Lines(string(must(os.ReadFile("../../docs/issuer.md")))) {
-		if cells := strings.Split(strings.ReplaceAll(line, "`", ""), " | "); len(cells) == 5 && (cells[3] == string(denied) || cells[3] == string(pending)) {
+	for line := range strings.Lines(string(must(os.ReadFile("../../../docs/issuer.md")))) {
+		if cells := strings.Split(strings.ReplaceAll(line, "`", ""), " | "); len(cells) == 5 && (cells[3] == string(Denied) || cells[3] == string(Pending)) {
 			listed = append(listed, strings.Trim(strings.Join(cells[:4], " "), "| "))
 		}
 	}
@@ -291,5 +305,12 @@ func TestManualListsTheRules(t *testing.T) {
 	}
 	if !slices.Equal(listed, want) {
 		t.Errorf("docs/issuer.md lists\n%q, want\n%q", listed, want)
+	}
+}
+
+func TestUntrustedPodCannotCrowdOutItsNodesGate(t *testing.T) {
+	r := changed(t, func(s *scene) { s.asPod().csr.Spec.Username = "system:serviceaccount:tenant:default" })
+	if r.Owner() != (Owner{Namespace: "tenant"}) {
+		t.Errorf("it queues as %+v", r.Owner())
 	}
 }
