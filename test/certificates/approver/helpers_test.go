@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
@@ -234,7 +235,7 @@ func (c *csr) get() (now certificatesv1.CertificateSigningRequest) {
 func (c *csr) state() string {
 	c.t.Helper()
 	var events struct {
-		Items []kube.Event
+		Items []corev1.Event
 	}
 	must(c.t, c.c.Client.Get(c.t.Context(), "/api/v1/namespaces/default/events?fieldSelector=involvedObject.uid="+string(c.created.UID), &events))
 	var lines []string

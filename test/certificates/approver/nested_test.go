@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,7 +34,7 @@ func TestDeeplyNestedRequestDoesNotStopTheApprover(t *testing.T) {
 
 	approver, health := signers.launch(t, c.Kubeconfig)
 	gate.Eventually(t, func() error {
-		if failures := approver.Lines("exceeded max depth"); len(failures) > 0 {
+		if failures := approver.Lines("cannot watch"); len(failures) > 0 {
 			t.Fatal(failures[0])
 		}
 		if state := made.state(); !strings.HasPrefix(state, "Approved") {
@@ -48,7 +49,8 @@ func TestDeeplyNestedRequestDoesNotStopTheApprover(t *testing.T) {
 	honest.ask(honest.client().to(signers.client)).expect("Approved")
 }
 
-// askNested submits a request whose managedFields are nested past encoding/json's limit.
+// askNested submits a request whose managedFields are nested past encoding/json's
+// limit, and have a time that it cannot parse.
 func (n *node) askNested(r *request) {
 	n.t.Helper()
 	const depth = 9998
@@ -59,6 +61,7 @@ func (n *node) askNested(r *request) {
 	must(n.t, json.Unmarshal(data, &csr))
 	csr.ManagedFields = []metav1.ManagedFieldsEntry{{
 		Manager: "other", Operation: metav1.ManagedFieldsOperationUpdate, APIVersion: csr.APIVersion, FieldsType: "FieldsV1",
+		Time:     new(metav1.Date(10000, time.January, 1, 0, 0, 0, 0, time.UTC)),
 		FieldsV1: metav1.NewFieldsV1(strings.Repeat(`{"f:a":`, depth) + "{}" + strings.Repeat("}", depth)),
 	}}
 	var body bytes.Buffer
@@ -70,7 +73,7 @@ func (n *node) askNested(r *request) {
 	defer func() { _ = response.Body.Close() }()
 	reply, err := io.ReadAll(response.Body)
 	must(n.t, err)
-	if response.StatusCode != http.StatusCreated || bytes.Count(reply, []byte("f:a")) < depth {
-		n.t.Fatalf("the API server did not keep the nesting: %s %.300s", response.Status, reply)
+	if response.StatusCode != http.StatusCreated || bytes.Count(reply, []byte("f:a")) < depth || !bytes.Contains(reply, []byte(`"10000-01-01T`)) {
+		n.t.Fatalf("the API server did not keep the nesting and the time: %s %.300s", response.Status, reply)
 	}
 }

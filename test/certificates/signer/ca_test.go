@@ -6,6 +6,7 @@ import (
 	"crypto/x509/pkix"
 	"fmt"
 	"net/http"
+	"os/exec"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,6 +19,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
+	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
 
 const nodeIP = "10.1.0.1"
@@ -191,6 +193,25 @@ func TestReplacingACAThatHasNotExpiredIsReported(t *testing.T) {
 	again := start(t)
 	if again.WaitLog("signing with the CA"); len(again.Lines(warning)) > 0 {
 		t.Errorf("a restart replaces nothing:\n%s", again.Logs())
+	}
+}
+
+func TestLastReleasesCAsAreKeptAsTheyAre(t *testing.T) {
+	install(t)
+	client := staticPod(t, addNode(t, nodeIP))
+	old := launchCommand(t, exec.Command(tools.ReleaseBinary(t)), nil).await("ready")
+	first, earlier := awaitCA(t), ask(t, client, nodeIP).issued()
+	setData(t, secretPath, nil)
+	ca := awaitCA(t)
+	awaitBundle(t, home, ca+first)
+	old.Kill()
+	version := readSecret(t).ResourceVersion
+
+	s := start(t)
+	must(t, verify(t, ca, ask(t, client, nodeIP).issued(), nodeIP))
+	must(t, verify(t, readBundle(t, home), earlier, nodeIP))
+	if readSecret(t).ResourceVersion != version || readBundle(t, home) != ca+first || len(s.Lines("level=WARN")) > 0 {
+		t.Errorf("the Secret or the record changed:\n%s", s.Logs())
 	}
 }
 

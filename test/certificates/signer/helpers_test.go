@@ -12,7 +12,10 @@ import (
 	"strings"
 	"testing"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
@@ -27,13 +30,13 @@ func cleanUp(t testing.TB, path string) {
 
 func addNode(t testing.TB, ips ...string) (name string) {
 	t.Helper()
-	node := kube.Node{Metadata: kube.ObjectMeta{Name: cluster.UniqueName("node")}}
+	node := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: cluster.UniqueName("node")}}
 	for _, ip := range ips {
-		node.Status.Addresses = append(node.Status.Addresses, kube.NodeAddress{Type: "InternalIP", Address: ip})
+		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: "InternalIP", Address: ip})
 	}
 	must(t, shared.Client.Create(t.Context(), kube.NodesPath, node, nil))
-	cleanUp(t, kube.NodesPath+"/"+node.Metadata.Name)
-	return node.Metadata.Name
+	cleanUp(t, kube.NodesPath+"/"+node.Name)
+	return node.Name
 }
 
 // staticPod returns a client with the certificate that `install` gives a node's gates.
@@ -90,7 +93,7 @@ type request struct {
 	key  crypto.Signer
 }
 
-func newCSR(t testing.TB, key crypto.Signer, sans ...string) *kube.CSR {
+func newCSR(t testing.TB, key crypto.Signer, sans ...string) *certificatesv1.CertificateSigningRequest {
 	t.Helper()
 	// The signer must not copy this.
 	template := &x509.CertificateRequest{Subject: names.ClientSubject("someone")}
@@ -103,10 +106,10 @@ func newCSR(t testing.TB, key crypto.Signer, sans ...string) *kube.CSR {
 	}
 	der, err := x509.CreateCertificateRequest(rand.Reader, template, key)
 	must(t, err)
-	csr := kube.NewCSR(cluster.UniqueName("request"))
-	csr.Spec = kube.CSRSpec{
+	csr := &certificatesv1.CertificateSigningRequest{ObjectMeta: metav1.ObjectMeta{Name: cluster.UniqueName("request")}}
+	csr.Spec = certificatesv1.CertificateSigningRequestSpec{
 		Request:    pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}),
-		SignerName: names.OwnSigner, Usages: []string{"digital signature", "server auth"}, ExpirationSeconds: 3600,
+		SignerName: names.OwnSigner, Usages: []certificatesv1.KeyUsage{"digital signature", "server auth"}, ExpirationSeconds: new(int32(3600)),
 	}
 	return csr
 }
@@ -116,10 +119,10 @@ func ask(t testing.TB, as *kube.Client, sans ...string) *request {
 	key := pki.NewKey()
 	csr := newCSR(t, key, sans...)
 	must(t, as.Create(t.Context(), kube.CSRsPath, csr, nil))
-	return &request{t, csr.Metadata.Name, key}
+	return &request{t, csr.Name, key}
 }
 
-func (r *request) get() (csr kube.CSR) {
+func (r *request) get() (csr certificatesv1.CertificateSigningRequest) {
 	r.t.Helper()
 	must(r.t, shared.Client.Get(r.t.Context(), kube.CSRPath(r.name), &csr))
 	return csr
@@ -132,11 +135,11 @@ func (r *request) state() (state string) {
 	if len(csr.Status.Certificate) > 0 {
 		return "Issued"
 	}
-	if c := csr.Refusal(); c != nil {
+	if c := kube.Refusal(&csr); c != nil {
 		return fmt.Sprintf("%s %s: %s", c.Type, c.Reason, c.Message)
 	}
-	_, err := kube.List(r.t.Context(), shared.Client, kube.EventsPath+"?fieldSelector=source="+names.Signer+",involvedObject.uid="+csr.Metadata.UID,
-		func(e *kube.Event) { state += fmt.Sprintf("Pending %s: %s\n", e.Reason, e.Message) })
+	_, err := kube.List(r.t.Context(), shared.Client, kube.EventsPath+"?fieldSelector=source="+names.Signer+",involvedObject.uid="+string(csr.UID),
+		func(e *corev1.Event) { state += fmt.Sprintf("Pending %s: %s\n", e.Reason, e.Message) })
 	must(r.t, err)
 	return state
 }

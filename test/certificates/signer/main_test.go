@@ -5,6 +5,7 @@ package signer
 import (
 	"fmt"
 	"net/http"
+	"os/exec"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -67,6 +68,11 @@ type signer struct {
 // launch runs the Deployment's command under its account, through the meddler unless that is nil.
 func launch(t testing.TB, meddler gate.Meddler) *signer {
 	t.Helper()
+	return launchCommand(t, gate.Command(t), meddler)
+}
+
+func launchCommand(t testing.TB, cmd *exec.Cmd, meddler gate.Meddler) *signer {
+	t.Helper()
 	h := shared.T(t)
 	credential := cluster.Credential{Token: h.ServiceAccount(home, names.Signer, cluster.TokenOptions{}).Token}
 	kubeconfig := h.Kubeconfig(credential)
@@ -77,7 +83,9 @@ func launch(t testing.TB, meddler gate.Meddler) *signer {
 		Spec struct{ Template corev1.PodTemplateSpec }
 	}
 	must(t, shared.Client.Get(t.Context(), "/apis/apps/v1/namespaces/"+home+"/deployments/"+names.Signer, &deployment))
-	g := gate.Start(t, append(deployment.Spec.Template.Spec.Containers[0].Args, "--kubeconfig="+kubeconfig, "--health-listen-address=127.0.0.1:0")...)
+	cmd.Args = append(cmd.Args, deployment.Spec.Template.Spec.Containers[0].Args...)
+	cmd.Args = append(cmd.Args, "--kubeconfig="+kubeconfig, "--health-listen-address=127.0.0.1:0")
+	g := gate.StartCommand(t, cmd)
 	return &signer{g, t, "http://" + g.Address("health"), gate.NewClient(t, gate.ClientOptions{})}
 }
 

@@ -44,7 +44,7 @@ func TestFloodHoldsUpNoOtherNamespaceAndIsAnsweredInFull(t *testing.T) {
 	csr := newCSR(t, pki.NewKey(), "web.elsewhere.svc")
 	inParallel(t, flood, func(i int) error {
 		numbered := *csr
-		numbered.Metadata.Name = fmt.Sprint("flood-", i)
+		numbered.Name = fmt.Sprint("flood-", i)
 		return flooder.Create(t.Context(), kube.CSRsPath, numbered, nil)
 	})
 	made := ask(t, honest, "web."+quiet+".svc")
