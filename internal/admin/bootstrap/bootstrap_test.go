@@ -10,19 +10,6 @@ import (
 	"github.com/rbacgate/rbacgate/internal/cli"
 )
 
-func TestGroupsNameOneNode(t *testing.T) {
-	for _, node := range []string{"a", "a.b", "a-b", "a--b", "a.b-c", "a-b.c", "node.node", "10.0.0.1"} {
-		if got := NodeOf(append(Groups(node), "system:bootstrappers")); got != node {
-			t.Errorf("a token for %q is taken for %q", node, got)
-		}
-	}
-	for _, groups := range [][]string{nil, {Group}, {nodeGroupPrefix}, {nodeGroupPrefix + "a.b"}, append(Groups("a"), Groups("b")...)} {
-		if got := NodeOf(groups); got != "" {
-			t.Errorf("%q is taken for node %q", groups, got)
-		}
-	}
-}
-
 func TestBadOptions(t *testing.T) {
 	for want, options := range map[string]Options{
 		"missing":               {TTL: time.Hour},

@@ -17,6 +17,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/names"
 )
 
 const timeout = 30 * time.Second
@@ -123,8 +124,8 @@ func (t token) checkRights(ctx context.Context, client *kube.Client, log *slog.L
 
 func (t token) mayCreate(ctx context.Context, client *kube.Client, subresource string) (authorizationv1.SubjectAccessReviewStatus, error) {
 	review := authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-		User:   UserPrefix + t.id,
-		Groups: append(Groups(t.node), "system:bootstrappers", "system:authenticated"),
+		User:   names.BootstrapUserPrefix + t.id,
+		Groups: append(names.BootstrapGroups(t.node), "system:bootstrappers", "system:authenticated"),
 		ResourceAttributes: &authorizationv1.ResourceAttributes{
 			Verb: "create", Group: "certificates.k8s.io", Version: "*",
 			Resource: "certificatesigningrequests", Subresource: subresource,
@@ -150,7 +151,7 @@ func (t token) create(ctx context.Context, client *kube.Client, expiry time.Time
 			"token-secret":                   t.secret,
 			"expiration":                     expiry.UTC().Format(time.RFC3339),
 			"usage-bootstrap-authentication": "true",
-			"auth-extra-groups":              strings.Join(Groups(t.node), ","),
+			"auth-extra-groups":              strings.Join(names.BootstrapGroups(t.node), ","),
 		},
 	}, nil)
 }

@@ -20,7 +20,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/rbacgate/rbacgate/internal/admin/bootstrap"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/internal/problem"
@@ -157,7 +156,7 @@ func (s *scene) asTenant(namespace string, sans ...string) *scene {
 }
 
 func (s *scene) asBootstrap() *scene {
-	s.csr.Spec.Username, s.csr.Spec.Groups = bootstrap.UserPrefix+"abcdef", bootstrap.Groups("w.example")
+	s.csr.Spec.Username, s.csr.Spec.Groups = names.BootstrapUserPrefix+"abcdef", names.BootstrapGroups("w.example")
 	return s
 }
 

@@ -6,7 +6,6 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 
-	"github.com/rbacgate/rbacgate/internal/admin/bootstrap"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 )
@@ -34,8 +33,8 @@ func (s *settings) identify(spec *certificatesv1.CertificateSigningRequestSpec) 
 	switch {
 	case isGate && slices.Contains(spec.Groups, names.GatesGroup):
 		who = requester{credential: gateCertificate, node: node}
-	case strings.HasPrefix(spec.Username, bootstrap.UserPrefix) && slices.Contains(spec.Groups, bootstrap.Group):
-		who = requester{credential: bootstrapToken, node: bootstrap.NodeOf(spec.Groups)}
+	case strings.HasPrefix(spec.Username, names.BootstrapUserPrefix) && slices.Contains(spec.Groups, names.BootstrapGroup):
+		who = requester{credential: bootstrapToken, node: names.BootstrapNode(spec.Groups)}
 	case kube.AccountOfUser(spec.Username) != kube.Account{}:
 		who = accountRequester(spec, slices.Contains(s.trustedUsers, spec.Username))
 	}

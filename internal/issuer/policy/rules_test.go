@@ -18,7 +18,6 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/rbacgate/rbacgate/internal/admin/bootstrap"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 )
@@ -71,9 +70,9 @@ func wrongRequests() map[string]map[string]change {
 			"unbound token":    func(s *scene) { s.asPod().csr.Spec.Extra = nil },
 			"node-bound token": func(s *scene) { delete(s.asPod().csr.Spec.Extra, kube.ExtraPodUID) },
 			"no node UID":      func(s *scene) { delete(s.asPod().csr.Spec.Extra, kube.ExtraNodeUID) },
-			"no node group":    func(s *scene) { s.asBootstrap().csr.Spec.Groups = []string{bootstrap.Group} },
+			"no node group":    func(s *scene) { s.asBootstrap().csr.Spec.Groups = []string{names.BootstrapGroup} },
 			"two node groups": func(s *scene) {
-				s.asBootstrap().csr.Spec.Groups = append(bootstrap.Groups("cp"), bootstrap.Groups("w.example")...)
+				s.asBootstrap().csr.Spec.Groups = append(names.BootstrapGroups("cp"), names.BootstrapGroups("w.example")...)
 			},
 			"empty name": func(s *scene) {
 				s.csr.Spec.Username, s.template.Subject = names.GateUserPrefix, names.ClientSubject("")
