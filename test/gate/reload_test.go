@@ -221,14 +221,13 @@ func TestReloadKubeconfigOfAPreset(t *testing.T) {
 	awaitMore := keepRequesting(t, url, readerOptions(t))
 	coming := pki.NewCA("coming")
 	next := withCert(t, coming.Client(grantedUser(t, "/metrics")))
-	next.Expect(url, 401)
 	awaitUpstreamUser(t, upstream, first)
 
 	encode := func(data []byte) []byte { return base64.StdEncoding.AppendEncode(nil, data) }
 	must(t, pki.WriteFile(file, bytes.Replace(shared.KubeconfigFor(cluster.Credential{Cert: shared.CA.Client(second)}),
 		encode(shared.CA.CertPEM), encode(slices.Concat(shared.CA.CertPEM, coming.CertPEM)), 1)))
-	awaitStatus(t, next, url, 200)
 	awaitUpstreamUser(t, upstream, second)
+	next.Expect(url, 401) // a CA that verifies the API server is not thereby a client CA
 	awaitMore()
 }
 
