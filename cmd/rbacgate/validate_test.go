@@ -141,7 +141,7 @@ func TestManifestsAsSaved(t *testing.T) {
 	crlf := strings.ReplaceAll(sidecar, "\n", "\r\n")
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
 	testkit.Check(t, err)
-	configMap, pod := toJSON(t, authorizationMap), toJSON(t, proxyPod)
+	configMap, pod := toJSON(t, policyMap), toJSON(t, proxyPod)
 	for name, text := range map[string]string{
 		"CRLF and BOM":    "\ufeff" + crlf,
 		"UTF-16":          utf16,
