@@ -2,15 +2,14 @@ package main
 
 import (
 	"context"
-	"io"
 	"log/slog"
+	"time"
 
 	"github.com/rbacgate/rbacgate/internal/admin/bootstrap"
-	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/problem"
 )
 
-func runBootstrapKubeconfig(ctx context.Context, args []string, stdout, stderr io.Writer) error {
-	flags := cli.NewFlags("rbacgate bootstrap-kubeconfig", `
+const bootstrapAbout = `
 Create a bootstrap token that can obtain one node's gate identity and nothing
 else, and print a kubeconfig that holds it, for --bootstrap-kubeconfig.
 
@@ -18,26 +17,30 @@ Usage:
   rbacgate bootstrap-kubeconfig --node-name=NAME [flags]
 
 Example:
-  (umask 077; rbacgate bootstrap-kubeconfig --node-name=cp-1 --ttl=1h > bootstrap.conf)`)
-	var options bootstrap.Options
-	options.AddFlags(flags)
-	findConfig := kubeconfigFlag(flags)
+  (umask 077; rbacgate bootstrap-kubeconfig --node-name=cp-1 --ttl=1h > bootstrap.conf)
+`
 
-	var problems cli.Problems
-	if _, err := flags.Parse(args, 0, stdout, &problems); err != nil {
-		return err
-	}
-	options.Validate(&problems)
-	admin := findConfig(&problems)
-	printWarnings(stderr, &problems)
-	if err := problems.Err(); err != nil {
-		return err
-	}
+func newBootstrapCommand() *command {
+	c := newCommand("bootstrap-kubeconfig", "Print a bootstrap kubeconfig for one node.", bootstrapAbout)
+	c.portable = true
+	var o bootstrap.Options
+	token := c.flags.Group("Token")
+	token.StringVar(&o.NodeName, "node-name", "", "The node whose gate identity the token can obtain. Required.")
+	token.DurationVar(&o.TTL, "ttl", 24*time.Hour, "How long the token is good for.")
+	findConfig := kubeconfigFlag(c.flags)
 
-	kubeconfig, err := bootstrap.Kubeconfig(ctx, admin, &options, slog.New(slog.NewTextHandler(stderr, nil)))
-	if err != nil {
+	c.run = func(ctx context.Context, _ []string, problems *problem.List) error {
+		o.Validate(problems)
+		admin := findConfig(problems)
+		if err := c.report(problems); err != nil {
+			return err
+		}
+		kubeconfig, err := bootstrap.Kubeconfig(ctx, admin, o, slog.New(slog.NewTextHandler(c.ErrOrStderr(), nil)))
+		if err != nil {
+			return err
+		}
+		_, err = c.OutOrStdout().Write(kubeconfig)
 		return err
 	}
-	_, err = stdout.Write(kubeconfig)
-	return err
+	return c
 }

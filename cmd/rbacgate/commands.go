@@ -22,13 +22,13 @@ func subcommands() []*command {
 
 		newCheckCommand(),
 
-		legacy("install", "Add the sidecars to this kubeadm node.", runInstall, false),
-		legacy("uninstall", "Remove them.", runUninstall, false),
+		newInstallCommand(),
+		newUninstallCommand(),
 
 		newSignerCommand(),
 		newApproverCommand(),
 
-		legacy("bootstrap-kubeconfig", "Print a bootstrap kubeconfig for one node.", runBootstrapKubeconfig, true),
+		newBootstrapCommand(),
 
 		newCompletionCommand(),
 	}

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/rbacgate/rbacgate/internal/cli"
+	"github.com/rbacgate/rbacgate/internal/problem"
 )
 
 func TestBadOptions(t *testing.T) {
@@ -17,7 +17,7 @@ func TestBadOptions(t *testing.T) {
 		"room for 242":          {NodeName: strings.Repeat("a", MaxNodeName+1), TTL: time.Hour},
 		"always expires":        {NodeName: "a"},
 	} {
-		var problems cli.Problems
+		var problems problem.List
 		options.Validate(&problems)
 		if err := problems.Err(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v: got %v, want %q", options, err, want)

@@ -10,14 +10,16 @@ import (
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
+	"github.com/rbacgate/rbacgate/internal/problem"
 )
 
 const timeout = 30 * time.Second
@@ -28,19 +30,12 @@ type Options struct {
 	TTL      time.Duration
 }
 
-// AddFlags registers the options.
-func (o *Options) AddFlags(flags *cli.Flags) {
-	fs := flags.Group("Token")
-	fs.StringVar(&o.NodeName, "node-name", "", "The node whose gate identity the token can obtain. Required.")
-	fs.DurationVar(&o.TTL, "ttl", 24*time.Hour, "How long the token is good for.")
-}
-
 // Validate reports bad values.
-func (o *Options) Validate(problems *cli.Problems) {
+func (o Options) Validate(problems *problem.List) {
 	const fix = "give the name that `kubectl get nodes` shows"
 	switch {
 	case o.NodeName == "":
-		problems.Add("--node-name", "", "missing", fix)
+		problems.AddAs(problem.Missing, "--node-name", "", "missing", fix)
 	case len(validation.IsDNS1123Subdomain(o.NodeName)) > 0:
 		problems.Add("--node-name", o.NodeName, "not a valid node name", fix)
 	case len(o.NodeName) > MaxNodeName:
@@ -54,7 +49,7 @@ func (o *Options) Validate(problems *cli.Problems) {
 
 // Kubeconfig creates the token, acting as admin, and returns a kubeconfig that
 // holds it with admin's server and CA.
-func Kubeconfig(ctx context.Context, admin *rest.Config, o *Options, log *slog.Logger) ([]byte, error) {
+func Kubeconfig(ctx context.Context, admin *rest.Config, o Options, log *slog.Logger) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	cluster, err := clusterOf(admin)
@@ -142,10 +137,10 @@ func (t token) mayCreate(ctx context.Context, client *kube.Client, subresource s
 }
 
 func (t token) create(ctx context.Context, client *kube.Client, expiry time.Time) error {
-	return client.Create(ctx, "/api/v1/namespaces/kube-system/secrets", map[string]any{
-		"metadata": map[string]any{"name": "bootstrap-token-" + t.id},
-		"type":     "bootstrap.kubernetes.io/token",
-		"stringData": map[string]string{
+	return client.Create(ctx, "/api/v1/namespaces/kube-system/secrets", &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: "bootstrap-token-" + t.id},
+		Type:       corev1.SecretTypeBootstrapToken,
+		StringData: map[string]string{
 			"description":                    "rbacgate on node " + t.node,
 			"token-id":                       t.id,
 			"token-secret":                   t.secret,

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/rbacgate/rbacgate/internal/pki"
 )
 
 const (
@@ -40,7 +42,7 @@ func (n *fakeNode) clientCertificate() *x509.Certificate {
 
 func (n *fakeNode) wantAuthority(name, want string) {
 	n.t.Helper()
-	wantSame(n.t, must(decodePod([]byte(n.manifest(name)), byName(name)))(n.t).authority(), want)
+	wantSame(n.t, sidecarOf(byName(name), n.live(name).sidecar()).authority(), want)
 }
 
 // withFormat1 makes the node one on which the first release ran install.
@@ -61,7 +63,7 @@ func TestFormat1IsCheckedAndRemoved(t *testing.T) {
 	n.put(schedulerKubeconfig, n.kubeconfig("https://10.99.0.1:6443", &clientcmdapi.AuthInfo{}))
 	stock := n.files()
 	n.withFormat1()
-	n.put(manifestsDir+"/.etcd.yaml.rbacgate-tmp", "left by a killed run")
+	n.put(manifestsDir+"/.etcd.yaml.tmp-1", "left by a killed run")
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(time.Until(n.leaf("/var/lib/rbacgate/etcd/client.pem").NotBefore.Add(time.Hour)))
 		wantSame(t, must(n.try(t.Context(), "install", "--check"))(t), "kube-scheduler: ok\nkube-controller-manager: ok\netcd: ok\nkube-apiserver: ok\n")
@@ -146,7 +148,7 @@ func TestOwnWithAnExternalCA(t *testing.T) {
 	n := newFakeNode(t)
 	must(0, n.disk.remove("/etc/kubernetes/pki/ca.key"))(t)
 	wantText(t, n.fail(installArgs(scheduler, own)...), "--certificates-from")
-	given := must(clientProfile(testNode()).sign(n.ca))(t)
+	given := issue(t, n.ca, clientLeaf(testNode()))
 	n.putPair("/certs/client", given)
 	n.run(installArgs(scheduler, own, "--certificates-from="+n.disk.path("/certs"))...)
 	n.wantAuthority("kube-scheduler", authorityOwn)
@@ -157,9 +159,9 @@ func TestCheckWarnsAMonthAhead(t *testing.T) {
 	n := newFakeNode(t)
 	n.run(installArgs(scheduler, own)...)
 	lasting := func(lifetime time.Duration, ca *tls.Certificate) {
-		p := clientProfile(testNode())
-		p.lifetime = lifetime
-		chain, key, err := encodePair(must(p.sign(ca))(t))
+		p := clientLeaf(testNode())
+		p.Lifetime = lifetime
+		chain, key, err := pki.EncodeKeyPair(issue(t, ca, p))
 		must(0, err)(t)
 		n.put(ownClient, n.kubeconfig("https://10.99.0.1:6443", &clientcmdapi.AuthInfo{ClientCertificateData: chain, ClientKeyData: key}))
 	}

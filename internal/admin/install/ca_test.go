@@ -41,6 +41,14 @@ func TestSigningWhileTwoCAsAreTrusted(t *testing.T) {
 	}
 }
 
+func TestADamagedCertificateInTheBundleIsReportedOnce(t *testing.T) {
+	n := newFakeNode(t)
+	n.put(pkiDir+"ca.crt", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"+n.get(pkiDir+"ca.crt"))
+	for _, args := range [][]string{installArgs(cluster), {"install", "--check"}} {
+		wantSame(t, strings.Count(n.run(args...), "Warning: "+pkiDir+"ca.crt"), 1)
+	}
+}
+
 func TestKeyOfNoTrustedCAIsRefused(t *testing.T) {
 	n := newFakeNode(t)
 	n.putPair(pkiDir+"new", newCA(t))

@@ -1,26 +1,22 @@
 package install
 
 import (
-	"bytes"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
-	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/pki"
 )
-
-const schedulerKubeconfig = kubernetesDir + "/scheduler.conf"
 
 // credentials is all that one sidecar is given. It is made in memory before
 // anything is written, so that bad input changes nothing.
@@ -29,13 +25,13 @@ type credentials struct {
 	stored map[certdir.Usage]*tls.Certificate
 }
 
-func (r *run) makeCredentials(c change, n node) (credentials, error) {
+func (r *run) makeCredentials(s sidecar, n node) (credentials, error) {
 	switch {
-	case c.isAPIServer():
-		pair, err := r.pairFile(c, "health", healthProfile())
+	case s.isAPIServer():
+		pair, err := r.pairFile(s, "health", healthLeaf())
 		return credentials{files: map[string][]byte{healthFile: pair}}, err
-	case c.source == bootstrapToken:
-		kubeconfig, err := bootstrapKubeconfig(c.sourcePath)
+	case s.source == bootstrapToken:
+		kubeconfig, err := bootstrapKubeconfig(s.sourcePath)
 		return credentials{files: map[string][]byte{bootstrapKubeconfigFile: kubeconfig}}, err
 	}
 
@@ -44,18 +40,18 @@ func (r *run) makeCredentials(c change, n node) (credentials, error) {
 	if err != nil {
 		return credentials{}, err
 	}
-	profile := clientProfile(n)
-	if c.own {
-		profile.lifetime = ownLifetime
+	want := clientLeaf(n)
+	if s.own {
+		want.Lifetime = ownLifetime
 	}
-	client, err := r.certificate(c, "client", profile)
+	client, err := r.certificate(s, "client", want)
 	if err != nil {
 		return credentials{}, err
 	}
-	if c.own || c.source == givenFiles {
-		return r.fixedCredentials(c, cluster, client, n)
+	if s.own || s.source == givenFiles {
+		return r.fixedCredentials(s, cluster, client, n)
 	}
-	serving, errServing := r.certificate(c, "serving", servingProfile(n))
+	serving, errServing := r.certificate(s, "serving", servingLeaf(n))
 	kubeconfig, err := writeKubeconfig(cluster, &clientcmdapi.AuthInfo{})
 	return credentials{
 		files:  map[string][]byte{kubeconfigFile: kubeconfig},
@@ -63,70 +59,38 @@ func (r *run) makeCredentials(c change, n node) (credentials, error) {
 	}, errors.Join(errServing, err)
 }
 
-// fixedCredentials are those that the sidecar does not renew.
-func (r *run) fixedCredentials(c change, cluster *rest.Config, client *tls.Certificate, n node) (credentials, error) {
-	chain, key, errClient := encodePair(client)
-	kubeconfig, err := writeKubeconfig(cluster, &clientcmdapi.AuthInfo{ClientCertificateData: chain, ClientKeyData: key})
-	files := map[string][]byte{clientKubeconfigFile: kubeconfig}
-	var errServing error
-	if !c.own {
-		files[servingFile], errServing = r.pairFile(c, "serving", servingProfile(n))
+func (s sidecar) credentialsFix() string {
+	switch {
+	case s.source == givenFiles:
+		return "issue them as docs/static-pods.md describes under \"An external CA\""
+	case s.isAPIServer():
+		return "kube-apiserver needs the CA's key on this node, or --certificates-from"
+	case s.source == bootstrapToken:
+		return "give --bootstrap-kubeconfig a file from \"rbacgate bootstrap-kubeconfig\""
 	}
-	return credentials{files: files}, errors.Join(errServing, errClient, err)
+	return "without the CA's key on this node, give --certificates-from, or --bootstrap-kubeconfig with --authority=cluster"
+}
+
+// fixedCredentials are those that the sidecar does not renew.
+func (r *run) fixedCredentials(s sidecar, cluster *rest.Config, client *tls.Certificate, n node) (credentials, error) {
+	chain, key, errClient := pki.EncodeKeyPair(client)
+	kubeconfig, err := writeKubeconfig(cluster, &clientcmdapi.AuthInfo{ClientCertificateData: chain, ClientKeyData: key})
+	config := map[string][]byte{clientKubeconfigFile: kubeconfig}
+	var errServing error
+	if !s.own {
+		config[servingFile], errServing = r.pairFile(s, "serving", servingLeaf(n))
+	}
+	return credentials{files: config}, errors.Join(errServing, errClient, err)
 }
 
 // pairFile returns a certificate and its key as one file, so that they change together.
-func (r *run) pairFile(c change, name string, p profile) ([]byte, error) {
-	pair, err := r.certificate(c, name, p)
+func (r *run) pairFile(s sidecar, name string, want pki.Leaf) ([]byte, error) {
+	pair, err := r.certificate(s, name, want)
 	if err != nil {
 		return nil, err
 	}
-	chain, key, err := encodePair(pair)
+	chain, key, err := pki.EncodeKeyPair(pair)
 	return slices.Concat(chain, key), err
-}
-
-// certificate reads the pair of that name from --certificates-from, or else signs one.
-func (r *run) certificate(c change, name string, p profile) (*tls.Certificate, error) {
-	caFile := r.disk.path(r.clientCAFile())
-	clientCAs, err := certutil.NewPool(caFile)
-	if err != nil {
-		return nil, err
-	}
-	var pair *tls.Certificate
-	source := "a certificate signed with " + caFile
-	if c.source == givenFiles {
-		source = filepath.Join(c.sourcePath, name+".crt")
-		if pair, err = loadPair(source); err == nil {
-			err = checkIsNoComponents(pair, filepath.Dir(caFile))
-		}
-	} else if pair, err = r.signingCA(); err == nil {
-		pair, err = p.sign(pair)
-	}
-	if err == nil {
-		err = p.accept(pair, clientCAs)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", source, err)
-	}
-	return pair, nil
-}
-
-// checkIsNoComponents refuses the keys in kubeadm's directory that would do for a
-// serving certificate. With one, a sidecar could pass as the API server or write to etcd.
-func checkIsNoComponents(pair *tls.Certificate, pkiDir string) error {
-	for _, name := range []string{"apiserver.crt", "etcd/server.crt", "etcd/peer.crt"} {
-		path := filepath.Join(pkiDir, name)
-		if chain, err := certutil.CertsFromFile(path); err == nil && bytes.Equal(chain[0].RawSubjectPublicKeyInfo, pair.Leaf.RawSubjectPublicKeyInfo) {
-			return fmt.Errorf("it has the key of %s, which a sidecar must not hold", path)
-		}
-	}
-	return nil
-}
-
-// loadPair reads NAME.crt and NAME.key, as kubeadm names them.
-func loadPair(certFile string) (*tls.Certificate, error) {
-	pair, err := tls.LoadX509KeyPair(certFile, keyBeside(certFile))
-	return &pair, err
 }
 
 // bootstrapKubeconfig copies only the server, the CA and the token, so that
@@ -170,18 +134,18 @@ func writeKubeconfig(cluster *rest.Config, user *clientcmdapi.AuthInfo) ([]byte,
 
 // saveCredentials writes them where a running sidecar picks them up. It can
 // read its configuration, and write only its certificate directory.
-func (r *run) saveCredentials(c change, creds credentials) error {
+func (r *run) saveCredentials(s sidecar, creds credentials) error {
 	for name, data := range creds.files {
-		if err := r.disk.write(configDir(c.component)+"/"+name, data, files.Access{Mode: 0o640, UID: -1, GID: r.gate.GID}); err != nil {
+		if err := r.disk.write(configDir(s.component)+name, data, files.Access{Mode: 0o640, UID: -1, GID: r.gate.GID}); err != nil {
 			return err
 		}
 	}
-	dir := r.disk.path(configDir(c.component))
-	if err := errors.Join(os.Chown(dir, -1, r.gate.GID), os.Chmod(dir, 0o750)); err != nil || !c.rotates() { //nolint:gosec // a directory
+	dir := r.disk.path(configDir(s.component))
+	if err := errors.Join(os.Chown(dir, -1, r.gate.GID), os.Chmod(dir, 0o750)); err != nil || !s.rotates() { //nolint:gosec // a directory
 		return err
 	}
 	// Left to the kubelet, the directory would be root's.
-	dir = r.disk.path(certsDir(c.component))
+	dir = r.disk.path(certsDir(s.component))
 	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chown(dir, r.gate.UID, r.gate.GID), os.Chmod(dir, 0o700)); err != nil { //nolint:gosec // a directory
 		return err
 	}
@@ -196,24 +160,20 @@ func (r *run) saveCredentials(c change, creds credentials) error {
 
 // pruneCredentials removes every credential that the sidecar of a manifest does not
 // use: those of an earlier install or, after a rollback, those of this one.
-func (r *run) pruneCredentials(c component, manifest []byte) error {
-	p, err := decodePod(manifest, c)
-	if err != nil {
-		return err
-	}
+func (r *run) pruneCredentials(m manifest) error {
 	var unused []string
 	for _, name := range []string{kubeconfigFile, bootstrapKubeconfigFile, clientKubeconfigFile, servingFile} {
-		if !p.sidecarUses(configMount + "/" + name) {
-			unused = append(unused, configDir(c)+"/"+name)
+		if !uses(m.sidecar(), configMount+name) {
+			unused = append(unused, configDir(m.component)+name)
 		}
 	}
-	switch {
-	case p.sidecarUses(certsMount):
-		unused = append(unused, certsDir(c)+ownSubdir)
-	case p.sidecarUses(certsMount + ownSubdir):
-		unused = append(unused, certdir.Open(certsDir(c), nil).Files()...)
+	switch dir := certsDir(m.component); {
+	case uses(m.sidecar(), certsMount):
+		unused = append(unused, dir+ownSubdir)
+	case uses(m.sidecar(), certsMount+ownSubdir):
+		unused = append(unused, certdir.Open(dir, nil).Files()...)
 	default:
-		unused = append(unused, certsDir(c))
+		unused = append(unused, dir)
 	}
 	return r.disk.remove(unused...)
 }

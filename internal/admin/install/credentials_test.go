@@ -17,6 +17,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/rbacgate/rbacgate/internal/names"
+	"github.com/rbacgate/rbacgate/internal/pki"
 )
 
 func testNode() node {
@@ -93,21 +94,21 @@ func TestCertificatesFromFiles(t *testing.T) {
 	n := newFakeNode(t)
 	n.run(installArgs(cluster)...)
 	must(0, n.disk.remove("/etc/kubernetes/pki/ca.key"))(t)
-	sign := func(p profile, ca *tls.Certificate) *tls.Certificate { return must(p.sign(ca))(t) }
+	sign := func(p pki.Leaf, ca *tls.Certificate) *tls.Certificate { return issue(t, ca, p) }
 	good := map[string]*tls.Certificate{
-		"serving": sign(servingProfile(testNode()), newCA(t)),
-		"client":  sign(clientProfile(testNode()), n.ca),
-		"health":  sign(healthProfile(), n.ca),
+		"serving": sign(servingLeaf(testNode()), newCA(t)),
+		"client":  sign(clientLeaf(testNode()), n.ca),
+		"health":  sign(healthLeaf(), n.ca),
 	}
 	for name, pair := range good {
 		n.putPair("/certs/"+name, pair)
 	}
 	args := installArgs(everything, "--certificates-from="+n.disk.path("/certs"))
 
-	admin, expired := clientProfile(testNode()), clientProfile(testNode())
-	admin.subject.Organization = []string{names.GatesGroup, "system:masters"}
-	expired.lifetime = time.Nanosecond
-	apiServers, etcds := sign(servingProfile(testNode()), n.ca), sign(servingProfile(testNode()), newCA(t))
+	admin, expired := clientLeaf(testNode()), clientLeaf(testNode())
+	admin.Subject.Organization = []string{names.GatesGroup, "system:masters"}
+	expired.Lifetime = time.Nanosecond
+	apiServers, etcds := sign(servingLeaf(testNode()), n.ca), sign(servingLeaf(testNode()), newCA(t))
 	n.putPair("/etc/kubernetes/pki/apiserver", apiServers)
 	n.putPair("/etc/kubernetes/pki/etcd/peer", etcds)
 	for _, bad := range []struct {
@@ -117,13 +118,13 @@ func TestCertificatesFromFiles(t *testing.T) {
 	}{
 		{"client", sign(admin, n.ca), "system:masters"},
 		{"client", sign(expired, n.ca), "expired"},
-		{"client", sign(clientProfile(testNode()), newCA(t)), "unknown authority"},
+		{"client", sign(clientLeaf(testNode()), newCA(t)), "unknown authority"},
 		{"health", good["client"], "its subject is"},
 		{"serving", good["client"], "key usage"},
 		{"serving", n.ca, "it is a CA"},
 		{"serving", apiServers, "pki/apiserver.crt"},
 		{"serving", etcds, "pki/etcd/peer.crt"},
-		{"serving", sign(servingProfile(node{name: "x", ips: testNode().ips[:1]}), n.ca), "not fd00::1"},
+		{"serving", sign(servingLeaf(node{name: "x", ips: testNode().ips[:1]}), n.ca), "not fd00::1"},
 		{"serving", &tls.Certificate{Certificate: good["serving"].Certificate, PrivateKey: good["client"].PrivateKey}, "does not match"},
 	} {
 		n.putPair("/certs/"+bad.name, bad.pair)
@@ -141,9 +142,9 @@ func TestCertificatesFromFiles(t *testing.T) {
 }
 
 func (n *fakeNode) withKubelet(server, name string) {
-	kubelet := healthProfile()
-	kubelet.subject.CommonName = "system:node:" + name
-	n.putPair("/kubelet", must(kubelet.sign(n.ca))(n.t))
+	kubelet := healthLeaf()
+	kubelet.Subject.CommonName = "system:node:" + name
+	n.putPair("/kubelet", issue(n.t, n.ca, kubelet))
 	n.put(kubeletKubeconfig, n.kubeconfig(server, &clientcmdapi.AuthInfo{ClientCertificate: n.disk.path("/kubelet.crt"), ClientKey: n.disk.path("/kubelet.key")}))
 }
 
@@ -158,7 +159,7 @@ func TestNodeComesFromTheKubelet(t *testing.T) {
 				{"type": "InternalIP", "address": "10.0.0.2"}, {"type": "InternalIP", "address": "10.0.0.3"}, {"type": "Hostname", "address": "h"}]}}`)
 		}
 	}))
-	api.TLS = &tls.Config{Certificates: []tls.Certificate{*must(servingProfile(node{name: "api", ips: []netip.Addr{ipv4Loopback()}}).sign(n.ca))(t)}}
+	api.TLS = &tls.Config{Certificates: []tls.Certificate{*issue(t, n.ca, servingLeaf(node{name: "api", ips: []netip.Addr{netip.MustParseAddr("127.0.0.1")}}))}}
 	api.StartTLS()
 	n.withKubelet(api.URL, "cp2.example")
 

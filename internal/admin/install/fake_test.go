@@ -8,8 +8,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"fmt"
-	"io"
 	"io/fs"
 	"net/http"
 	"net/netip"
@@ -26,9 +24,10 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	certutil "k8s.io/client-go/util/cert"
 
-	"github.com/rbacgate/rbacgate/internal/cli"
 	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/identity/certdir"
+	"github.com/rbacgate/rbacgate/internal/pki"
+	"github.com/rbacgate/rbacgate/internal/problem"
 )
 
 const (
@@ -39,7 +38,7 @@ const (
 )
 
 // fakeNode has the files that kubeadm 1.34 writes, and plays the kubelet and the
-// runtime. test/cluster/kubeadm has the real ones.
+// runtime. test/e2e/kubeadm has the real ones.
 type fakeNode struct {
 	Host
 	t       *testing.T
@@ -49,11 +48,12 @@ type fakeNode struct {
 	foreign []socket          // another program's, on every port
 	pulled  []string
 	onProbe func()
+	parsed  map[string]manifest // by text, since each probe needs them all
 }
 
 func newFakeNode(t *testing.T) *fakeNode {
 	t.Parallel()
-	n := &fakeNode{t: t, ca: newCA(t), onProbe: func() {}}
+	n := &fakeNode{t: t, ca: newCA(t), onProbe: func() {}, parsed: map[string]manifest{}}
 	n.Host = Host{
 		disk: disk{t.TempDir(), func() {}}, ports: n, images: n,
 		gate: certdir.Owner{UID: os.Getuid(), GID: os.Getgid()},
@@ -72,6 +72,10 @@ func newCA(t *testing.T) *tls.Certificate {
 	return &tls.Certificate{Certificate: [][]byte{leaf.Raw}, PrivateKey: key, Leaf: leaf}
 }
 
+func issue(t *testing.T, ca *tls.Certificate, leaf pki.Leaf) *tls.Certificate {
+	return must(pki.Issue(ca, leaf, time.Now()))(t)
+}
+
 func must[T any](value T, err error) func(*testing.T) T {
 	return func(t *testing.T) T {
 		t.Helper()
@@ -82,7 +86,7 @@ func must[T any](value T, err error) func(*testing.T) T {
 	}
 }
 
-func byName(name string) component { return componentsNamed([]string{name})[0] }
+func byName(name string) component { return componentsNamed(name)[0] }
 
 func stockManifest(t *testing.T, c component) string {
 	return string(must(os.ReadFile("testdata/" + c.name + ".yaml"))(t))
@@ -95,6 +99,13 @@ func (n *fakeNode) put(path, content string) {
 func (n *fakeNode) get(path string) string { return string(must(n.disk.read(path))(n.t)) }
 
 func (n *fakeNode) manifest(name string) string { return n.get(manifestPath(byName(name))) }
+
+func (n *fakeNode) live(name string) manifest { return parsed(n.t, byName(name), n.manifest(name)) }
+
+func parsed(t *testing.T, c component, text string) manifest {
+	t.Helper()
+	return must(parseManifest(c, []byte(text)))(t)
+}
 
 // edit changes a manifest as a person would.
 func (n *fakeNode) edit(name, old, replacement string) {
@@ -109,7 +120,7 @@ func replaced(t *testing.T, text, old, replacement string) string {
 }
 
 func (n *fakeNode) putPair(base string, pair *tls.Certificate) {
-	chain, key, err := encodePair(pair)
+	chain, key, err := pki.EncodeKeyPair(pair)
 	must(0, err)(n.t)
 	n.put(base+".crt", string(chain))
 	n.put(base+".key", string(key))
@@ -138,24 +149,56 @@ func (n *fakeNode) wantFiles(want map[string]string) {
 	wantSame(n.t, n.files(), want)
 }
 
-// try runs a command line such as "install --dry-run".
+// try runs a command line such as "install --dry-run". The real one has its own tests, in cmd/rbacgate.
 func (n *fakeNode) try(ctx context.Context, args ...string) (string, error) {
-	var options Options
-	var problems cli.Problems
-	flags := cli.NewFlags(args[0], "")
-	add, validate, command := options.AddInstallFlags, options.ValidateInstall, n.Install
-	if args[0] == "uninstall" {
-		add, validate, command = options.AddUninstallFlags, options.ValidateUninstall, n.Uninstall
+	o := Options{Timeout: time.Millisecond} // a wait that succeeds never looks at the clock
+	list := func(value string) []string {
+		return append([]string{}, strings.FieldsFunc(value, func(r rune) bool { return r == ',' })...)
 	}
-	add(flags)
-	// A wait that succeeds never looks at the clock, so this only shortens failures.
-	must(flags.Parse(append([]string{"--timeout=1ms"}, args[1:]...), 0, io.Discard, &problems))(n.t)
-	validate(&problems)
-	if err := problems.Err(); err != nil {
-		return "", err
+	command := args[0]
+	for _, arg := range args[1:] {
+		switch name, value, _ := strings.Cut(arg, "="); name {
+		case "--check", "--patches-only":
+			command = name
+		case "--dry-run":
+			o.DryRun = true
+		case "--components":
+			o.Components = list(value)
+		case "--patches-dir":
+			o.PatchesDir = value
+		case "--image":
+			o.Image = value
+		case "--authority":
+			o.Authority = value
+		case "--node-name":
+			o.NodeName = &value
+		case "--node-ip":
+			o.NodeIPs = list(value)
+		case "--sidecar-arg":
+			o.SidecarArgs = append(o.SidecarArgs, value)
+		case "--bootstrap-kubeconfig":
+			o.BootstrapKubeconfig = &value
+		case "--certificates-from":
+			o.CertificatesFrom = &value
+		default:
+			n.t.Fatalf("no option for %s", arg)
+		}
 	}
+	var problems problem.List
 	var out strings.Builder
-	err := command(ctx, &options, &out)
+	o.Validate(&problems)
+	err := problems.Err()
+	switch {
+	case err != nil:
+	case command == "--check":
+		err = n.Check(o, &out)
+	case command == "--patches-only":
+		err = n.WritePatches(o, &out)
+	case command == "uninstall":
+		err = n.Uninstall(ctx, o, &out)
+	default:
+		err = n.Install(ctx, o, &out)
+	}
 	return out.String(), err
 }
 
@@ -179,37 +222,48 @@ func installArgs(more ...string) []string {
 }
 
 // running returns the pod that has a port.
-func (n *fakeNode) running(port uint16) (component, pod, bool) {
+func (n *fakeNode) running(port uint16) (manifest, bool) {
 	for _, c := range allComponents() {
-		manifest, _ := n.disk.read(manifestPath(c))
+		text, _ := n.disk.read(manifestPath(c))
 		if n.stuck[c.name] != nil {
-			manifest = n.stuck[c.name]
+			text = n.stuck[c.name]
 		}
-		p, err := decodePod(manifest, c)
-		listen, _ := c.listenAddress(p)
-		if err == nil && c.name != n.down && (listen.Port() == port || c.isAPIServer() && port == healthPort) {
-			return c, p, true
+		m, seen := n.parsed[string(text)]
+		if !seen {
+			m, _ = parseManifest(c, text)
+			n.parsed[string(text)] = m
+		}
+		if m.pod == nil || c.name == n.down {
+			continue
+		}
+		if listen, _ := m.main.ListenAddress(); listen.Port() == port || c.isAPIServer() && port == healthPort {
+			return m, true
 		}
 	}
-	return component{}, pod{}, false
+	return manifest{}, false
+}
+
+func (n *fakeNode) hasSidecar(port uint16) bool {
+	m, ok := n.running(port)
+	return ok && m.sidecar() != nil
 }
 
 func (n *fakeNode) listeners(port uint16) ([]socket, error) {
-	_, p, ok := n.running(port)
+	m, ok := n.running(port)
 	if !ok {
 		return slices.Clone(n.foreign), nil
 	}
-	return append([]socket{{ipv4Loopback(), fmt.Sprint(p.whole)}}, n.foreign...), nil
+	return append([]socket{{netip.MustParseAddr("127.0.0.1"), string(must(m.pod.Marshal())(n.t))}}, n.foreign...), nil
 }
 
 func (n *fakeNode) status(_ context.Context, target string) (int, error) {
 	n.onProbe()
 	address := netip.MustParseAddrPort(must(url.Parse(target))(n.t).Host)
-	c, p, ok := n.running(address.Port())
+	m, ok := n.running(address.Port())
 	switch {
-	case !ok, !address.Addr().IsLoopback() && (p.sidecar() == nil || p.sidecar()["image"] == brokenImage):
+	case !ok, !address.Addr().IsLoopback() && (m.sidecar() == nil || m.sidecar().Image == brokenImage):
 		return 0, errors.New("connection refused")
-	case c.isAPIServer() && address.Addr().IsLoopback() && p.flag("anonymous-auth", "") == "false":
+	case m.isAPIServer() && address.Addr().IsLoopback() && m.main.Flags.Value("anonymous-auth") == "false":
 		return http.StatusUnauthorized, nil
 	}
 	return http.StatusOK, nil

@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+
+	"github.com/rbacgate/rbacgate/internal/problem"
 )
 
 const (
@@ -56,6 +58,29 @@ func (runtimeCommands) pull(ctx context.Context, image string) (err error) {
 		_, err = output(ctx, "ctr", "--namespace=k8s.io", "images", "pull", "--hosts-dir="+containerdHostsDir, fullImageName(image))
 	}
 	return err
+}
+
+// checkImage pulls an image that the node lacks, since a pod with a missing one stays Pending.
+func (r *run) checkImage(ctx context.Context, image string, problems *problem.List) {
+	ctx, cancel := context.WithTimeout(ctx, max(r.options.Timeout, lookupTimeout))
+	defer cancel()
+	present, err := r.images.has(ctx, image)
+	switch {
+	case err != nil:
+		problems.Add("--image", image, "cannot ask the container runtime for it: "+err.Error(), "make \"crictl images\" work on this node")
+	case present && r.pulledWithSecret(image):
+		r.say("Warning: the kubelet has pulled an image of this name with a pod's pull secret. A static pod cannot have one, so the kubelet may refuse it %s.\n"+
+			"If it does, give the kubelet a credential for that registry, as docs/static-pods.md describes.", image)
+	case present:
+	case r.options.DryRun:
+		r.say("%s is not on this node, and would be pulled.", image)
+	default:
+		r.say("Pulling %s", image)
+		if err := r.images.pull(ctx, image); err != nil {
+			problems.Add("--image", image, "not on this node, and it cannot be pulled: "+err.Error(),
+				"correct the name, or load the image: ctr --namespace=k8s.io images import FILE")
+		}
+	}
 }
 
 // pulledWithSecret reports whether the kubelet keeps some version of an image to the

@@ -2,60 +2,60 @@ package install
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"slices"
+	"time"
 
 	"github.com/rbacgate/rbacgate/internal/files"
+	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 )
 
-// Install adds the sidecars, or brings them up to date. The options must have
-// passed ValidateInstall.
-func (h Host) Install(ctx context.Context, o *Options, out io.Writer) error {
-	if o.PatchesOnly {
-		// This needs no root, and without root there is nothing to remember.
-		last, err := h.disk.readState()
-		if err != nil && !errors.Is(err, fs.ErrPermission) {
+// issueTimeout is ample for a signer that runs.
+const issueTimeout = 15 * time.Second
+
+// Install adds the sidecars, or brings them up to date.
+func (h Host) Install(ctx context.Context, o Options, out io.Writer) error {
+	return h.locked(o, out, func(r *run) error {
+		if !slices.ContainsFunc(allComponents(), func(c component) bool { return r.disk.exists(manifestPath(c)) }) {
+			return fmt.Errorf("%s has none of kubeadm's manifests, such as kube-scheduler.yaml; %s", manifestsDir, notKubeadm)
+		}
+		sidecars, byDefault, err := r.chooseSidecars()
+		if err := errors.Join(err, r.checkPatchesDir()); err != nil {
 			return err
 		}
-		return (&run{h, o, out, last, cmp.Or(o.PatchesDir, last.PatchesDir)}).writePatchesOnly()
-	}
-	return h.locked(o, out, func(r *run) error {
-		if o.Check {
-			return r.check()
+		steps, err := r.plan(ctx, sidecars)
+		if err != nil {
+			return err
 		}
-		return r.install(ctx)
+		if o.DryRun {
+			return r.show(steps)
+		}
+		r.state.Unfinished = r.state.Unfinished || byDefault
+		return r.install(ctx, steps)
 	})
 }
 
-func (r *run) install(ctx context.Context) error {
-	components, byDefault := r.chosenComponents()
-	steps, err := r.plan(ctx, components)
-	if err != nil {
-		return err
-	}
-	r.warnAbout(components)
-	if r.DryRun {
-		for _, s := range steps {
-			if err := errors.Join(r.showDiff(manifestPath(s.component), s.after), r.writePatch(s.change)); err != nil {
-				return err
-			}
-			r.say("%s: its credentials would be written anew.", s.name)
+func (r *run) show(steps []step) error {
+	for _, s := range steps {
+		if err := errors.Join(r.showDiff(manifestPath(s.component), s.after.text), r.writePatch(r.patchesDir, s.sidecar)); err != nil {
+			return err
 		}
-		r.say("Dry run: nothing was changed.")
-		return nil
+		r.say("%s: its credentials would be written anew.", s.name)
 	}
-	// The patches move only after a good run, since the next upgrade must find them.
-	patchesDir := r.patchesDir
+	r.say("Dry run: nothing was changed.")
+	return nil
+}
+
+func (r *run) install(ctx context.Context, steps []step) error {
+	// A node's patches move only after a good run, since the next upgrade must find them.
+	dir := r.patchesDir
 	if r.disk.exists(statePath) {
-		r.patchesDir = r.state.PatchesDir
+		dir = r.state.PatchesDir
 	}
-	r.state.Unfinished = r.state.Unfinished || byDefault
-	if err := r.recordPatchesDir(); err != nil {
+	if err := r.keepPatchesIn(dir); err != nil {
 		return err
 	}
 	for _, s := range steps {
@@ -63,8 +63,8 @@ func (r *run) install(ctx context.Context) error {
 			return errors.Join(fmt.Errorf("%s: %w", s.name, err), r.tidy())
 		}
 	}
-	r.patchesDir, r.state.Unfinished = patchesDir, false
-	if err := r.recordPatchesDir(); err != nil {
+	r.state.Unfinished = false
+	if err := r.keepPatchesIn(r.patchesDir); err != nil {
 		return err
 	}
 	r.say("\nkubeadm writes the manifests anew at each upgrade. To keep the sidecars, upgrade this node with one of:")
@@ -74,31 +74,25 @@ func (r *run) install(ctx context.Context) error {
 	return nil
 }
 
-func (r *run) warnAbout(components []component) {
-	if slices.ContainsFunc(components, func(c component) bool { return c.isAPIServer() && !r.disk.exists(backupPath(c)) }) {
-		r.say("Warning: with %s, \"kubeadm join\" by token discovery stops working (use --discovery-file, with a token in that file),\n"+
-			"and load balancers must check https://NODE:%d/readyz instead of the API server's own port.", noAnonymousFlag, healthPort)
-	}
-}
-
 func (r *run) apply(ctx context.Context, s step) error {
 	// The components before this one took minutes.
-	if current, err := r.disk.read(manifestPath(s.component)); err != nil || !bytes.Equal(current, s.before) {
+	if current, err := r.disk.read(manifestPath(s.component)); err != nil || !bytes.Equal(current, s.before.text) {
 		return errors.New("its manifest changed during this run; run the command again")
 	}
 	if err := r.saveWayBack(s); err != nil {
 		return err
 	}
-	if err := r.saveCredentials(s.change, s.credentials); err != nil {
+	if err := r.saveCredentials(s.sidecar, s.credentials); err != nil {
 		return err
 	}
 	if err := r.bringUp(ctx, s); err != nil {
 		return err
 	}
-	if err := errors.Join(r.remember(s.change), r.disk.remove(rollbackPath(s.component)), r.writePatch(s.change), r.pruneCredentials(s.component, s.after)); err != nil {
+	if err := errors.Join(r.saveNotes(s.component, s.notes()), r.disk.remove(rollbackPath(s.component)),
+		r.writePatch(r.state.PatchesDir, s.sidecar), r.pruneCredentials(s.after)); err != nil {
 		return err
 	}
-	r.say("%s: healthy, with the sidecar on port %d of %s", s.name, s.gatePort(s.listen.Port()), joinAddresses(s.node.ips))
+	r.say("%s: healthy, with the sidecar on port %d of %s", s.name, s.port(), joinAddresses(s.node.ips))
 	if s.own {
 		r.awaitServingCertificate(ctx, s.component)
 	}
@@ -106,18 +100,14 @@ func (r *run) apply(ctx context.Context, s step) error {
 }
 
 func (r *run) saveWayBack(s step) error {
-	plain, err := r.plainManifest(s.component, s.before)
-	if err != nil {
-		return err
-	}
-	if err := r.disk.write(backupPath(s.component), plain, files.Private()); err != nil {
+	if err := r.disk.write(backupPath(s.component), s.plain.text, files.Private()); err != nil {
 		return err
 	}
 	// A killed run's file names the last manifest known to work, so it stays.
-	if sameMeaning(s.before, s.after) || r.disk.exists(rollbackPath(s.component)) {
+	if !s.restarts() || r.disk.exists(rollbackPath(s.component)) {
 		return nil
 	}
-	return r.disk.write(rollbackPath(s.component), s.before, files.Private())
+	return r.disk.write(rollbackPath(s.component), s.before.text, files.Private())
 }
 
 // bringUp puts the new manifest on trial, and takes it back if it fails.
@@ -127,16 +117,16 @@ func (r *run) bringUp(ctx context.Context, s step) error {
 		return err
 	}
 	conditions := append([]condition{r.componentIsHealthy(s.component, s.listen)}, r.sidecarIsHealthy(s)...)
-	if sameMeaning(s.before, s.after) {
-		r.say("%s: credentials renewed; the manifest is up to date, so nothing restarts", s.name)
-	} else {
-		r.say("%s: restarting it with the sidecar, for up to %s", s.name, r.Timeout)
-		if err := r.disk.writeManifest(s.component, s.after); err != nil {
+	if s.restarts() {
+		r.say("%s: restarting it with the sidecar, for up to %s", s.name, r.options.Timeout)
+		if err := r.disk.writeManifest(s.after); err != nil {
 			return err
 		}
 		conditions = slices.Insert(conditions, 0, r.socketsAreGone(s.component, s.listen.Port(), old))
+	} else {
+		r.say("%s: credentials renewed; the manifest is up to date, so nothing restarts", s.name)
 	}
-	failure := r.await(ctx, r.Timeout, conditions...)
+	failure := r.await(ctx, r.options.Timeout, conditions...)
 	if failure == nil {
 		return nil
 	}
@@ -151,54 +141,15 @@ func (r *run) bringUp(ctx context.Context, s step) error {
 	return fmt.Errorf("%w; its manifest was rolled back", failure)
 }
 
-// rollBack restores the manifest that last worked. If the run was interrupted
-// it does not wait for the component.
-func (r *run) rollBack(ctx context.Context, s step, old []socket) error {
-	target, err := r.rollbackTarget(s.component)
-	if err != nil {
-		return err
+// awaitServingCertificate only warns, since at a first boot the signer cannot run yet.
+func (r *run) awaitServingCertificate(ctx context.Context, c component) {
+	issued := func(context.Context) error {
+		if !r.disk.exists(certdir.Open(certsDir(c)+ownSubdir, nil).Path(certdir.Serving)) {
+			return errors.New("not issued")
+		}
+		return nil
 	}
-	failed, err := r.componentSockets(s.listen)
-	if err != nil {
-		return err
+	if r.await(ctx, min(r.options.Timeout, issueTimeout), issued) != nil {
+		r.say("%s: warning: it has no serving certificate yet, so scrapers cannot verify it. It gets one once the signer runs; \"rbacgate check\" says what is missing.", c.name)
 	}
-	if !sameMeaning(s.before, s.after) {
-		// A pod that the kubelet never stopped is the one we want back.
-		failed = slices.DeleteFunc(failed, func(candidate socket) bool { return slices.Contains(old, candidate) })
-	}
-	if err := r.disk.writeManifest(s.component, target); err != nil {
-		return err
-	}
-	if ctx.Err() == nil {
-		err = r.await(ctx, max(r.Timeout, r.rollbackTimeout), r.socketsAreGone(s.component, s.listen.Port(), failed), r.componentIsHealthy(s.component, s.listen))
-	}
-	if err != nil {
-		err = fmt.Errorf("the manifest is restored, but %w", err)
-	}
-	switch p, _ := decodePod(target, s.component); {
-	case p.sidecar() != nil:
-		err = errors.Join(err, r.pruneCredentials(s.component, target))
-	case !r.disk.exists(patchPath(r.patchesDir, s.component)):
-		return errors.Join(err, r.forget(s.component))
-	}
-	return errors.Join(err, r.disk.remove(rollbackPath(s.component)))
-}
-
-// rollbackTarget is the saved manifest, unless kubeadm or a person has changed
-// the live one since. Restoring it then could undo an upgrade, so only the
-// sidecar is taken out.
-func (r *run) rollbackTarget(c component) ([]byte, error) {
-	saved, errSaved := r.disk.read(rollbackPath(c))
-	live, errLive := r.disk.read(manifestPath(c))
-	if err := errors.Join(errSaved, errLive); err != nil {
-		return nil, err
-	}
-	plain, err := r.plainManifest(c, live)
-	if err != nil {
-		return nil, err
-	}
-	if savedPlain, err := r.plainManifest(c, saved); err == nil && bytes.Equal(savedPlain, plain) {
-		return saved, nil
-	}
-	return plain, nil
 }

@@ -128,7 +128,7 @@ func TestRollbackKeepsWhatChangedMeanwhile(t *testing.T) {
 	n := newFakeNode(t)
 	want := replaced(t, n.manifest("kube-scheduler"), "v1.34.3", "v1.35.0")
 	n.onProbe = func() {
-		if _, p, _ := n.running(10259); p.sidecar() != nil {
+		if n.hasSidecar(10259) {
 			n.edit("kube-scheduler", "v1.34.3", "v1.35.0")
 			n.onProbe = func() {}
 		}
@@ -153,6 +153,15 @@ func TestInterruptRollsBack(t *testing.T) {
 	_, err := n.try(ctx, installArgs()...)
 	wantText(t, err.Error(), "interrupted; its manifest was rolled back")
 	n.wantFiles(before)
+}
+
+// newSmallNode has only a scheduler, with a short manifest, for the tests that make hundreds of runs.
+func newSmallNode(t *testing.T) *fakeNode {
+	n := newFakeNode(t)
+	must(0, n.disk.remove(manifestsDir))(t)
+	n.put(manifestPath(byName(schedulerName)),
+		"kind: Pod\nspec:\n  containers:\n  - command: [kube-scheduler, --bind-address=127.0.0.1]\n    name: kube-scheduler\n  hostNetwork: true\n")
+	return n
 }
 
 // killedAt runs a command, ends it without any clean-up before its change of
@@ -190,7 +199,7 @@ func TestKilledAtEveryStep(t *testing.T) {
 		"move, repeated":            {good, installArgs(one, own), installArgs(one, own)},
 	} {
 		t.Run(name, func(t *testing.T) {
-			n := newFakeNode(t)
+			n := newSmallNode(t)
 			stock := n.files()
 			outcome := func() []string {
 				_, _ = n.try(t.Context(), tt.then...)
@@ -220,7 +229,7 @@ func TestCheck(t *testing.T) {
 	wantText(t, n.fail("install", "--check", "--image=other"), "runs localhost/rbacgate:dev, not other")
 
 	n.put(manifestPath(byName(etcdName)), stockManifest(t, byName(etcdName)))
-	must(0, n.disk.remove(patchPath(defaultPatchesDir, byName("kube-scheduler"))))(t)
+	must(0, n.disk.remove(patchPath(DefaultPatchesDir, byName("kube-scheduler"))))(t)
 	before := n.files()
 	wantText(t, n.fail("install", "--check"), "etcd.yaml has no sidecar", "kube-scheduler-rbacgate.yaml is missing",
 		"kube-apiserver: ok", "--components=kube-scheduler,etcd")
@@ -242,7 +251,7 @@ func TestPatchesDirIsRememberedAndQuoted(t *testing.T) {
 	out := n.run(installArgs("--components=etcd", "--patches-dir="+dir)...)
 	wantText(t, out, "kubeadm upgrade node --patches "+shell.Join(dir)+"\n")
 	wantSame(t, len(must(os.ReadDir(n.disk.path(dir)))(t)), 4)
-	wantSame(t, len(must(os.ReadDir(n.disk.path(defaultPatchesDir)))(t)), 0)
+	wantSame(t, len(must(os.ReadDir(n.disk.path(DefaultPatchesDir)))(t)), 0)
 	n.run("install", "--check")
 	n.run("uninstall")
 	n.wantFiles(before)

@@ -2,13 +2,14 @@ package install
 
 import (
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/yaml"
 
-	"github.com/rbacgate/rbacgate/internal/yamledit"
+	"github.com/rbacgate/rbacgate/internal/admin/pod"
 )
 
 // spellings are the ways in which people save the same manifest.
@@ -36,19 +37,38 @@ func spellings(t *testing.T) map[string]func(string) string {
 func TestAnySpellingGivesTheSamePodAndComesBack(t *testing.T) {
 	t.Parallel()
 	for _, c := range allComponents() {
-		change := change{c, c.preset.Port, settings{image: goodImage}}
-		want := must(addSidecar([]byte(stockManifest(t, c)), change))(t)
+		want := installed(t, c, stockManifest(t, c))
 		for name, spell := range spellings(t) {
 			t.Run(c.name+", "+name, func(t *testing.T) {
 				before := spell(stockManifest(t, c))
-				after := must(addSidecar([]byte(before), change))(t)
-				wantSame(t, must(yamledit.Decode(after))(t), must(yamledit.Decode(want))(t))
-				wantSame(t, strings.Count(string(after), "# above"), strings.Count(before, "# above"))
-				wantSame(t, string(must(addSidecar(after, change))(t)), string(after))
-				wantSame(t, string(must(withoutSidecar(after, []byte(before), c))(t)), before)
+				after := installed(t, c, before)
+				wantSame(t, after.pod, want.pod)
+				for _, comment := range []string{"# above", "# mine"} {
+					wantSame(t, strings.Count(string(after.text), comment), strings.Count(before, comment))
+				}
+				wantSame(t, string(installed(t, c, string(after.text)).text), string(after.text))
+				upgraded := must(after.withSidecar(sidecar{c, c.preset.Port, settings{image: "another", own: true}}))(t)
+				for _, m := range []manifest{after, upgraded} {
+					wantSame(t, string(must(m.withoutSidecar([]byte(before)))(t).text), before)
+				}
 			})
 		}
 	}
+}
+
+func installed(t *testing.T, c component, text string) manifest {
+	t.Helper()
+	return must(parsed(t, c, text).withSidecar(sidecar{c, c.preset.Port, settings{image: goodImage}}))(t)
+}
+
+func TestFieldsOfALaterKubernetesStay(t *testing.T) {
+	n := newFakeNode(t)
+	n.edit(apiServerName, "      httpGet:\n", "      futureProbeField: 1\n      httpGet:\n")
+	n.run(installArgs(everything)...)
+	n.edit(apiServerName, "  hostNetwork", "  futurePodField: 1\n  hostNetwork")
+	wantText(t, n.manifest(apiServerName), "futureProbeField")
+	n.run("uninstall")
+	wantText(t, n.manifest(apiServerName), "futureProbeField", "futurePodField")
 }
 
 func TestUninstallKeepsLaterEdits(t *testing.T) {
@@ -57,7 +77,7 @@ func TestUninstallKeepsLaterEdits(t *testing.T) {
 	n.edit(apiServerName, "--allow-privileged=true", "--anonymous-auth=true")
 	want := n.manifest(apiServerName)
 	n.run(installArgs(everything)...)
-	wantSame(t, must(decodePod([]byte(n.manifest(apiServerName)), byName(apiServerName)))(t).flag("anonymous-auth", ""), "false")
+	wantSame(t, n.live(apiServerName).main.Flags.Value("anonymous-auth"), "false")
 
 	for _, edit := range [][2]string{
 		{"    - --secure-port", "    # for the audit\n    - --v=4\n    - --secure-port"},
@@ -71,6 +91,18 @@ func TestUninstallKeepsLaterEdits(t *testing.T) {
 	n.run(installArgs(everything, "--image=example.test/rbacgate:2")...)
 	n.run("uninstall")
 	wantSame(t, n.manifest(apiServerName), want)
+}
+
+func TestUninstallRestoresProbesThatKubeadmDoesNotWrite(t *testing.T) {
+	t.Parallel()
+	c := byName(apiServerName)
+	before := parsed(t, c, stockManifest(t, c))
+	p := before.pod.DeepCopy()
+	p.Spec.Containers[0].StartupProbe = nil
+	p.Spec.Containers[0].LivenessProbe.ProbeHandler = corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromString("probe-port")}}
+	backup := must(before.changedTo(p))(t).text
+	edited := parsed(t, c, "# later\n"+string(installed(t, c, string(backup)).text))
+	wantSame(t, string(must(edited.withoutSidecar(backup))(t).text), "# later\n"+string(backup))
 }
 
 func TestUninstallKeepsTheUsersOwnAnonymousFlag(t *testing.T) {
@@ -89,8 +121,7 @@ func TestUninstallAfterAnUpgrade(t *testing.T) {
 		upgraded := stockManifest(t, c)
 		old := strings.NewReplacer("1.34.3", "1.33.0", "3.6.5", "3.5.21", "port: probe-port", "port: 6443", "name: probe-port", "name: x").Replace(upgraded)
 		for _, tt := range []struct{ want, backup string }{{upgraded, old}, {upgraded, ""}, {upgraded, "junk"}, {old, ""}} {
-			patched := must(addSidecar([]byte(tt.want), change{c, c.preset.Port, settings{image: goodImage}}))(t)
-			wantSame(t, string(must(withoutSidecar(patched, []byte(tt.backup), c))(t)), tt.want)
+			wantSame(t, string(must(installed(t, c, tt.want).withoutSidecar([]byte(tt.backup)))(t).text), tt.want)
 		}
 	}
 }
@@ -98,19 +129,20 @@ func TestUninstallAfterAnUpgrade(t *testing.T) {
 func TestSidecarCannotHoldUpItsComponent(t *testing.T) {
 	t.Parallel()
 	for _, c := range allComponents() {
-		p := must(decodePod(must(addSidecar([]byte(stockManifest(t, c)), change{c, c.preset.Port, settings{image: goodImage}}))(t), c))(t)
-		wantSame(t, slices.IndexFunc(items(p.spec, "containers"), hasName(sidecarName)), 1)
-		for _, field := range append(probeNames(), "ports", "command", "lifecycle", "envFrom") {
-			wantSame(t, p.sidecar()[field], nil)
+		m := installed(t, c, stockManifest(t, c))
+		gate := m.pod.Spec.Containers[1]
+		wantSame(t, gate, corev1.Container{ // so it has no probe, port, hook or source of variables
+			Name: "rbacgate", Image: goodImage, ImagePullPolicy: corev1.PullIfNotPresent, Args: gate.Args, Env: gate.Env,
+			VolumeMounts: gate.VolumeMounts, Resources: gate.Resources, SecurityContext: gate.SecurityContext,
+		})
+		for _, mount := range gate.VolumeMounts {
+			at, _ := pod.Locate(&m.pod.Spec, &gate, mount.MountPath)
+			wantSame(t, *at.Volume.HostPath.Type, corev1.HostPathDirectoryOrCreate)
+			wantText(t, at.Volume.HostPath.Path, "/rbacgate/"+c.name)
 		}
-		for _, mount := range items(p.sidecar(), "volumeMounts") {
-			volume := child(named(p.spec, "volumes", mount.(object)["name"].(string)), "hostPath")
-			wantSame(t, volume["type"], "DirectoryOrCreate")
-			wantText(t, volume["path"].(string), "/rbacgate/"+c.name)
-		}
-		for _, killer := range []string{"livenessProbe", "startupProbe"} {
-			if child(child(p.main, killer), "httpGet")["port"] == healthPort {
-				t.Errorf("%s of %s goes through the sidecar", killer, c.name)
+		for _, killer := range []*corev1.Probe{m.main.LivenessProbe, m.main.StartupProbe} {
+			if killer.HTTPGet != nil && killer.HTTPGet.Port.IntValue() == healthPort {
+				t.Errorf("a probe that can kill %s goes through the sidecar", c.name)
 			}
 		}
 	}
@@ -121,7 +153,7 @@ func TestShippedPatchesAreCurrent(t *testing.T) {
 	n.run("install", "--patches-only", cluster, "--image="+goodImage, everything)
 	for _, c := range allComponents() {
 		shipped, _ := os.ReadFile(patchPath("../../../deploy/kubeadm-patches", c))
-		if string(shipped) != n.get(patchPath(defaultPatchesDir, c)) {
+		if string(shipped) != n.get(patchPath(DefaultPatchesDir, c)) {
 			t.Fatalf("the patch for %s is out of date; from the top of the checkout, run:\n"+
 				"go run ./cmd/rbacgate install --patches-only --authority=cluster --patches-dir=deploy/kubeadm-patches --image=%s %s", c.name, goodImage, everything)
 		}

@@ -10,16 +10,14 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
-	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/pki"
 )
 
-const (
-	kubeletKubeconfig = kubernetesDir + "/kubelet.conf"
-	lookupTimeout     = 30 * time.Second
-)
+const lookupTimeout = 30 * time.Second
 
 // node is the name and the addresses that the kubelet will give the sidecars.
 type node struct {
@@ -29,7 +27,7 @@ type node struct {
 	hasExternalHostIP bool
 }
 
-// findNode fills in what the flags leave out from the kubelet's certificate and
+// findNode fills in what the settings leave out from the kubelet's certificate and
 // its Node. The kubelet's credential is enough for that, so admin.conf stays unread.
 func (r *run) findNode(ctx context.Context, s settings) (node, error) {
 	n := node{name: s.nodeName, ips: s.nodeIPs}
@@ -55,11 +53,11 @@ func (r *run) findNode(ctx context.Context, s settings) (node, error) {
 }
 
 func kubeletName(certificate []byte) (string, error) {
-	chain, err := certutil.ParseCertsPEM(certificate)
+	chain, err := pki.ParseBundle(certificate)
 	if err != nil {
 		return "", err
 	}
-	name, ok := strings.CutPrefix(chain[0].Subject.CommonName, "system:node:")
+	name, ok := strings.CutPrefix(chain.Certificates[0].Subject.CommonName, "system:node:")
 	if !ok {
 		return "", fmt.Errorf("its user %q is not a node", name)
 	}
@@ -76,14 +74,14 @@ func hostIPs(ctx context.Context, config *rest.Config, name string) (ips []netip
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	var found kube.Node
+	var found corev1.Node
 	if err := client.Get(ctx, kube.NodesPath+"/"+url.PathEscape(name), &found); err != nil {
 		return nil, false, err
 	}
 	newFamily := func(ip netip.Addr) bool {
 		return !slices.ContainsFunc(ips, func(other netip.Addr) bool { return other.Is4() == ip.Is4() })
 	}
-	for _, ip := range found.InternalIPs() {
+	for _, ip := range kube.NodeIPs(&found, corev1.NodeInternalIP) {
 		if newFamily(ip) {
 			ips = append(ips, ip)
 		}
@@ -91,8 +89,5 @@ func hostIPs(ctx context.Context, config *rest.Config, name string) (ips []netip
 	if len(ips) == 0 {
 		return nil, false, errors.New("node " + name + " has no InternalIP")
 	}
-	return ips, slices.ContainsFunc(found.Status.Addresses, func(listed kube.NodeAddress) bool {
-		ip, err := netip.ParseAddr(listed.Address)
-		return err == nil && listed.Type == "ExternalIP" && newFamily(ip.Unmap())
-	}), nil
+	return ips, slices.ContainsFunc(kube.NodeIPs(&found, corev1.NodeExternalIP), newFamily), nil
 }

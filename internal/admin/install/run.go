@@ -1,10 +1,12 @@
-// Package install adds the gate to kubeadm's static pods, and removes it.
+// Package install adds the gate to kubeadm's static pods, and removes it. It touches
+// this node's files, its container runtime and its ports, and reads its Node.
 //
 // It works on a control plane that must stay up, so it keeps to these rules:
 //
-//   - All that can be checked is checked before the first write.
+//   - All that can be checked is checked before the first write (plan.go).
+//   - A sidecar changes only as the options say (settings.go), and its manifest
+//     only where the sidecar needs it (manifest.go).
 //   - One component changes at a time, and the next only once it is healthy.
-//   - A manifest is edited as text, so whatever else is in it stays.
 //   - Every file is replaced by a rename, in an order that lets a second run
 //     finish or undo what a killed one began: the way back is written first, then
 //     the credentials, the manifest, and last the patch that makes it permanent.
@@ -14,6 +16,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/aymanbagabas/go-udiff"
@@ -28,7 +31,7 @@ type Host struct {
 	images images
 	gate   certdir.Owner
 	poll   time.Duration
-	// rollbackTimeout is the least time that a rollback gets, however short --timeout is.
+	// rollbackTimeout is the least time that a rollback gets, however short the options' is.
 	rollbackTimeout time.Duration
 }
 
@@ -36,21 +39,30 @@ type Host struct {
 func ThisHost() Host {
 	return Host{
 		disk: disk{"/", func() {}}, ports: localPorts{}, images: runtimeCommands{},
-		gate: certdir.Owner{UID: gateID, GID: gateID}, poll: 500 * time.Millisecond, rollbackTimeout: defaultTimeout,
+		gate: certdir.Owner{UID: gateID, GID: gateID}, poll: 500 * time.Millisecond, rollbackTimeout: DefaultTimeout,
 	}
 }
 
 // run is one command under way.
 type run struct {
 	Host
-	*Options
-	out        io.Writer
-	state      state
+	options Options
+	out     io.Writer
+	state   state
+	// patchesDir is where the patches belong. They may still be in the state's.
 	patchesDir string
+
+	clusterCA func() (clusterCA, error)
+}
+
+func (h Host) newRun(o Options, out io.Writer, last state) *run {
+	r := &run{Host: h, options: o, out: out, state: last, patchesDir: cmp.Or(o.PatchesDir, last.PatchesDir)}
+	r.clusterCA = sync.OnceValues(r.readClusterCA)
+	return r
 }
 
 // locked calls work while no other run can change the node.
-func (h Host) locked(o *Options, out io.Writer, work func(*run) error) error {
+func (h Host) locked(o Options, out io.Writer, work func(*run) error) error {
 	unlock, err := h.disk.lock()
 	if err != nil {
 		return err
@@ -60,27 +72,27 @@ func (h Host) locked(o *Options, out io.Writer, work func(*run) error) error {
 	if err != nil {
 		return err
 	}
-	return work(&run{h, o, out, last, cmp.Or(o.PatchesDir, last.PatchesDir)})
+	return work(h.newRun(o, out, last))
 }
 
 func (r *run) say(format string, args ...any) { _, _ = fmt.Fprintf(r.out, format+"\n", args...) }
 
-func (r *run) readManifest(c component) ([]byte, pod, error) {
-	manifest, err := r.disk.read(manifestPath(c))
+// readManifest reads a component's live manifest.
+func (r *run) readManifest(c component) (manifest, error) {
+	text, err := r.disk.read(manifestPath(c))
 	if err != nil {
-		return nil, pod{}, err
+		return manifest{}, err
 	}
-	p, err := decodePod(manifest, c)
-	return manifest, p, err
+	return parseManifest(c, text)
 }
 
-// plainManifest returns a manifest of c as it would be without the sidecar.
-func (r *run) plainManifest(c component, manifest []byte) ([]byte, error) {
-	backup, err := r.disk.readOptional(backupPath(c))
+// plainManifest returns a manifest as it would be without the sidecar.
+func (r *run) plainManifest(m manifest) (manifest, error) {
+	backup, err := r.disk.readOptional(backupPath(m.component))
 	if err != nil {
-		return nil, err
+		return manifest{}, err
 	}
-	return withoutSidecar(manifest, backup, c)
+	return m.withoutSidecar(backup)
 }
 
 // showDiff prints how a file would change. Nil stands for no file.

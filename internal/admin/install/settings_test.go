@@ -6,22 +6,24 @@ import (
 	"testing"
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/rbacgate/rbacgate/internal/pki"
 )
 
 const narrowed = "--authorize-presets-by=component"
 
 // definitions returns the manifests, the patches and the state: all but the credentials.
 func (n *fakeNode) definitions() map[string]string {
-	files := n.files()
-	maps.DeleteFunc(files, func(path, _ string) bool { return !strings.HasSuffix(path, ".yaml") && path != statePath })
-	return files
+	all := n.files()
+	maps.DeleteFunc(all, func(path, _ string) bool { return !strings.HasSuffix(path, ".yaml") && path != statePath })
+	return all
 }
 
 // withGivenFiles takes the CA's key away, and returns the flag that names new certificates.
 func (n *fakeNode) withGivenFiles() string {
 	must(0, n.disk.remove(pkiDir+"ca.key"))(n.t)
-	for name, p := range map[string]profile{"serving": servingProfile(testNode()), "client": clientProfile(testNode()), "health": healthProfile()} {
-		n.putPair("/certs/"+name, must(p.sign(n.ca))(n.t))
+	for name, p := range map[string]pki.Leaf{"serving": servingLeaf(testNode()), "client": clientLeaf(testNode()), "health": healthLeaf()} {
+		n.putPair("/certs/"+name, issue(n.t, n.ca, p))
 	}
 	return "--certificates-from=" + n.disk.path("/certs")
 }
@@ -60,11 +62,11 @@ func TestInstallAloneOnlyRenews(t *testing.T) {
 			if n.disk.exists("/certs") {
 				n.withGivenFiles()
 			}
-			before, health := n.definitions(), n.get(configDir(byName(apiServerName))+"/"+healthFile)
+			before, health := n.definitions(), n.get(configDir(byName(apiServerName))+healthFile)
 			for _, args := range [][]string{{"install"}, {"install", "--image=" + goodImage}} {
 				wantNoText(t, n.run(args...), "restarting")
 				wantSame(t, n.definitions(), before)
-				wantNoText(t, n.get(configDir(byName(apiServerName))+"/"+healthFile), health)
+				wantNoText(t, n.get(configDir(byName(apiServerName))+healthFile), health)
 			}
 
 			n.put(manifestPath(byName(etcdName)), n.get(backupPath(byName(etcdName)))) // an upgrade without the patches
@@ -97,13 +99,18 @@ func TestAFlagReplacesOnlyItsOwnValue(t *testing.T) {
 }
 
 func TestAFailedRunIsNotRemembered(t *testing.T) {
-	n := newFakeNode(t)
-	n.run(installArgs("--sidecar-arg=" + narrowed)...)
+	n := newSmallNode(t)
+	n.put(manifestPath(byName(etcdName)), "---\n{kind: Pod, spec: {hostNetwork: true, containers: [{name: etcd, args: ['--listen-metrics-urls=http://127.0.0.1:2381']}]}}")
+	n.run(installArgs(scheduler, "--sidecar-arg="+narrowed)...)
 	before := n.definitions()
-	bad := []string{"install", everything, cluster, "--image=" + brokenImage, "--sidecar-arg=", "--patches-dir=/srv/patches"}
-	for change := 0; n.killedAt(change, bad); change++ {
+	bad := []string{"install", scheduler + ",etcd", cluster, "--image=" + brokenImage, "--sidecar-arg=", "--patches-dir=/srv/patches"}
+	change := 0
+	for ; n.killedAt(change, bad); change++ {
 		n.run("install")
 		wantSame(t, n.definitions(), before)
+	}
+	if change < 5 {
+		t.Errorf("only %d changes", change)
 	}
 	wantSame(t, n.definitions(), before)
 }
@@ -111,7 +118,7 @@ func TestAFailedRunIsNotRemembered(t *testing.T) {
 func TestAFirstInstallThatStoppedHalfWayIsFinished(t *testing.T) {
 	n := newFakeNode(t)
 	n.onProbe = func() {
-		if _, p, _ := n.running(10257); p.sidecar() != nil {
+		if n.hasSidecar(10257) {
 			n.down, n.onProbe = "kube-controller-manager", func() {}
 		}
 	}
@@ -135,12 +142,9 @@ func TestFormat1KeepsItsSettingsAndItsImagesArguments(t *testing.T) {
 	wantSame(t, n.manifest("kube-scheduler"), before)
 	wantSame(t, n.credentialsOf(), clusterCredentials())
 
-	arguments := func() []any {
-		return items(must(decodePod([]byte(n.manifest(etcdName)), byName(etcdName)))(t).sidecar(), "args")
-	}
-	old := arguments()
+	old := n.live(etcdName).sidecar().Args
 	n.run("install", "--components=etcd", "--sidecar-arg=--v=2")
-	wantSame(t, arguments(), append(old, "--v=2"))
+	wantSame(t, n.live(etcdName).sidecar().Args, append(old, "--v=2"))
 
 	n.run("install", "--image=example.test/rbacgate:2")
 	wantText(t, n.manifest("kube-scheduler"), narrowed, "rbacgate:2")

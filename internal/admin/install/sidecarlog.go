@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/rbacgate/rbacgate/internal/admin/pod"
 )
 
 const logTailLines = 10
@@ -13,7 +15,7 @@ const logTailLines = 10
 // showSidecarLog prints the end of the newest log of the sidecar. A rollback
 // removes the pod, and with it the only record of why the sidecar failed.
 func (r *run) showSidecarLog(s step) {
-	paths, _ := filepath.Glob(r.disk.path("/var/log/pods/kube-system_" + s.name + "-" + s.node.name + "_*/" + sidecarName + "/*.log"))
+	paths, _ := filepath.Glob(r.disk.path("/var/log/pods/kube-system_" + s.name + "-" + s.node.name + "_*/" + pod.GateName + "/*.log"))
 	var newest string
 	var newestTime time.Time
 	for _, path := range paths {

@@ -68,7 +68,7 @@ func (r *run) socketsAreGone(c component, port uint16, old []socket) condition {
 // no anonymous request, a 401 is all there is to have.
 func (r *run) componentIsHealthy(c component, listen netip.AddrPort) condition {
 	if listen.Addr().IsUnspecified() {
-		listen = netip.AddrPortFrom(ipv4Loopback(), listen.Port())
+		listen = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), listen.Port())
 	}
 	good := []int{http.StatusOK}
 	if c.isAPIServer() {
@@ -81,7 +81,7 @@ func (r *run) componentIsHealthy(c component, listen netip.AddrPort) condition {
 func (r *run) sidecarIsHealthy(s step) []condition {
 	var conditions []condition
 	for _, ip := range s.node.ips {
-		address := netip.AddrPortFrom(ip, s.gatePort(s.listen.Port()))
+		address := netip.AddrPortFrom(ip, s.port())
 		conditions = append(conditions, r.answers("the sidecar", healthURL("https", address, s.healthPath), http.StatusOK))
 	}
 	return conditions

@@ -39,7 +39,7 @@ func TestCheckFindsProbesThatReachTheSidecar(t *testing.T) {
 func TestLinkedPatchesDir(t *testing.T) {
 	n := newFakeNode(t)
 	n.put("/srv/patches/theirs.yaml", "")
-	must(0, os.Symlink(n.disk.path("/srv/patches"), n.disk.path(defaultPatchesDir)))(t)
+	must(0, os.Symlink(n.disk.path("/srv/patches"), n.disk.path(DefaultPatchesDir)))(t)
 	wantText(t, n.run(installArgs()...), "kubeadm upgrade node --patches /etc/kubernetes/patches/\n")
 	must(0, os.Symlink(n.disk.path(manifestsDir), n.disk.path("/srv/link")))(t)
 	wantText(t, n.fail(installArgs("--patches-dir=/srv/link")...), "would take the patches for pods")
@@ -69,6 +69,7 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		"external etcd":     {prepare: func(n *fakeNode) { _ = n.disk.remove(manifestPath(byName(etcdName))) }, want: []string{"etcd.yaml", "no such file"}},
 		"broken YAML":       {prepare: edit(kcm, "kind: Pod", "kind: [Pod"), want: []string{kcm + ".yaml", "line"}},
 		"another pod":       {prepare: edit(kcm, "    name: "+kcm, "    name: x"), want: []string{"not a Pod with a container named " + kcm}},
+		"a shared probe":    {prepare: edit(apiServerName, "livenessProbe:", "livenessProbe: &probe"), want: []string{"without anchors"}},
 		"no host network":   {prepare: edit(kcm, "hostNetwork: true", "hostNetwork: false"), want: []string{"not on the host's network"}},
 		"API server off loopback": {prepare: edit(apiServerName, "--allow-privileged=true", "--bind-address=10.99.0.1"),
 			want: []string{"listens on 10.99.0.1:6443"}},
@@ -105,10 +106,9 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		"another run": {prepare: func(n *fakeNode) { n.t.Cleanup(must(n.disk.lock())(n.t)) },
 			want: []string{"another install or uninstall is running"}},
 		"bad flags": {args: []string{
-			"--image=a b", "--components=kube-proxy", "--node-ip=127.0.0.1,10.0.0.1:80", "--node-name=$(X)", "--timeout=0", "--sidecar-arg=v",
-			"--patches-dir=/etc/kubernetes/manifests", "--bootstrap-kubeconfig=a", "--certificates-from=b", "--check", "--patches-only",
-		}, want: []string{"10 problems", `--components="kube-proxy"`, `--node-ip="10.0.0.1:80"`}},
-		"no image": {args: []string{"--image="}, want: []string{"--image: empty"}},
+			"--image=a b", "--components=kube-proxy", "--node-ip=127.0.0.1,10.0.0.1:80", "--node-name=$(X)", "--sidecar-arg=v",
+			"--patches-dir=/etc/kubernetes/manifests", "--bootstrap-kubeconfig=a", "--certificates-from=b",
+		}, want: []string{"8 problems", `--components="kube-proxy"`, `--node-ip="10.0.0.1:80"`}},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
@@ -121,11 +121,6 @@ func TestRefusalsChangeNothing(t *testing.T) {
 			n.wantFiles(before)
 		})
 	}
-}
-
-// An unset variable in a script must not widen a removal to every component.
-func TestEmptyComponentsIsRefused(t *testing.T) {
-	wantText(t, newFakeNode(t).fail("uninstall", "--components="), "names no component")
 }
 
 func TestPortsComeFromTheManifest(t *testing.T) {
