@@ -55,14 +55,20 @@ func Write(t testing.TB, path, content string) {
 	Check(t, os.WriteFile(path, []byte(content), 0o600))
 }
 
-// Compile reads serving flags as the command does.
-func Compile(args ...string) (config.Result, *problem.List) {
+// Parse reads serving flags as the command does.
+func Parse(args ...string) (*config.Options, *problem.List) {
 	var options config.Options
 	problems := &problem.List{}
 	set := flags.Of(&cobra.Command{Use: "rbacgate"})
 	flags.Gate(set, &options)
 	set.Attach()
 	_, _ = set.Parse(args, 0, problems) // fails only for --help
+	return &options, problems
+}
+
+// Compile compiles what Parse reads.
+func Compile(args ...string) (config.Result, *problem.List) {
+	options, problems := Parse(args...)
 	return options.Compile(problems), problems
 }
 
