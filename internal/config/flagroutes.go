@@ -4,7 +4,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/rbacgate/rbacgate/internal/preset"
+	"github.com/rbacgate/rbacgate/internal/config/preset"
 	"github.com/rbacgate/rbacgate/internal/problem"
 	"github.com/rbacgate/rbacgate/internal/route"
 )

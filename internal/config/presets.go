@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rbacgate/rbacgate/internal/config/preset"
 	"github.com/rbacgate/rbacgate/internal/files"
-	"github.com/rbacgate/rbacgate/internal/preset"
 	"github.com/rbacgate/rbacgate/internal/problem"
 	"github.com/rbacgate/rbacgate/internal/route"
 )

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/rbacgate/rbacgate/internal/config"
-	"github.com/rbacgate/rbacgate/internal/preset"
+	"github.com/rbacgate/rbacgate/internal/config/preset"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/route"
 )

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/rbacgate/rbacgate/authz"
-	"github.com/rbacgate/rbacgate/internal/preset"
+	"github.com/rbacgate/rbacgate/internal/config/preset"
 	"github.com/rbacgate/rbacgate/internal/shell"
 )
 

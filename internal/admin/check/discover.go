@@ -14,8 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rbacgate/rbacgate/internal/admin/pod"
+	"github.com/rbacgate/rbacgate/internal/config/preset"
 	"github.com/rbacgate/rbacgate/internal/names"
-	"github.com/rbacgate/rbacgate/internal/preset"
 )
 
 // targets finds the gates of our DaemonSets, in any namespace, and those in static pods.

@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rbacgate/rbacgate/internal/admin/pod"
+	"github.com/rbacgate/rbacgate/internal/config/preset"
 	"github.com/rbacgate/rbacgate/internal/kube"
-	"github.com/rbacgate/rbacgate/internal/preset"
 )
 
 // target is one URL to scrape.

@@ -3,7 +3,7 @@ package install
 import (
 	"slices"
 
-	"github.com/rbacgate/rbacgate/internal/preset"
+	"github.com/rbacgate/rbacgate/internal/config/preset"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/rbacgate/rbacgate/internal/preset"
+	"github.com/rbacgate/rbacgate/internal/config/preset"
 )
 
 const (
