@@ -19,17 +19,12 @@ import (
 func subcommands() []*command {
 	return []*command{
 		newValidateCommand(),
-
 		newCheckCommand(),
-
 		newInstallCommand(),
 		newUninstallCommand(),
-
 		newSignerCommand(),
 		newApproverCommand(),
-
 		newBootstrapCommand(),
-
 		newCompletionCommand(),
 	}
 }

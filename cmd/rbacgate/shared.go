@@ -3,21 +3,17 @@ package main
 import (
 	"errors"
 
-	"github.com/spf13/pflag"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/rbacgate/rbacgate/cmd/rbacgate/flags"
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/logging"
 	"github.com/rbacgate/rbacgate/internal/problem"
 )
 
-type groups interface {
-	Group(title string) *pflag.FlagSet
-}
-
 // logFlags adds those of a command that keeps running.
-func logFlags(set groups) *logging.Options {
+func logFlags(set *flags.Set) *logging.Options {
 	var o logging.Options
 	group := set.Group("Logging")
 	group.StringVar(&o.Format, "log-format", "text", "Format of the log on standard error: text or json.")
@@ -26,7 +22,7 @@ func logFlags(set groups) *logging.Options {
 }
 
 // kubeconfigFlag adds --kubeconfig and --context as kubectl has them, and returns what loads them after parsing.
-func kubeconfigFlag(set groups) func(*problem.List) *rest.Config {
+func kubeconfigFlag(set *flags.Set) func(*problem.List) *rest.Config {
 	group := set.Group("API server")
 	path := group.String("kubeconfig", "", "Kubeconfig to act with. Default: $KUBECONFIG, then ~/.kube/config, then the pod's service account.")
 	name := group.String("context", "", "Context in that kubeconfig. Default: its current one.")

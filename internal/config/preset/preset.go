@@ -1,5 +1,5 @@
 // Package preset lists the Kubernetes components that the gate knows, as kubeadm
-// runs them, and reads the values of --preset.
+// runs them, and reads the values of --preset. It touches nothing.
 package preset
 
 import (
