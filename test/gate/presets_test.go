@@ -9,8 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	rbacv1 "k8s.io/api/rbac/v1"
-
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
@@ -24,9 +22,7 @@ func servePresets(t *testing.T, paths []string, args ...string) (*gate.Gate, str
 	t.Helper()
 	ip := ownLoopbackIP()
 	user, flags := gate.Credentials(t, shared)
-	shared.T(t).Grant(cluster.User(user), rbacv1.PolicyRule{
-		Verbs: []string{"watch"}, APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{"extension-apiserver-authentication"},
-	})
+	shared.T(t).Grant(cluster.User(user), cluster.WatchClientCA())
 	if paths != nil {
 		shared.T(t).Grant(cluster.User(user), cluster.GetPaths(paths...))
 	}

@@ -102,9 +102,9 @@ func OIDC(set *Set, o *config.OIDC) {
 	fs.StringVar(&o.ClientID, "oidc-clientID", "", "Audience that an ID token must have.")
 	fs.StringVar(&o.CAFile, "oidc-ca-file", "", "CAs that verify the issuer. Default: the system's.")
 	fs.StringVar(&o.UsernameClaim, "oidc-username-claim", "email", "Claim with the user's name.")
-	fs.StringVar(&o.UsernamePrefix, "oidc-username-prefix", "", "Text put before that name, such as \"oidc:\", so that the issuer cannot name the cluster's own users.")
+	fs.StringVar(&o.UsernamePrefix, "oidc-username-prefix", "", "Text put before that name, such as \"oidc:\", so that the issuer cannot name your other users.")
 	fs.StringVar(&o.GroupsClaim, "oidc-groups-claim", "groups", "Claim with the user's groups.")
-	fs.StringVar(&o.GroupsPrefix, "oidc-groups-prefix", "", "Text put before each group, so that the issuer cannot name system:masters.")
+	fs.StringVar(&o.GroupsPrefix, "oidc-groups-prefix", "", "Text put before each group, so that the issuer cannot name your other groups.")
 	fs.StringArrayVar(&o.Algorithms, "oidc-sign-alg", []string{"RS256"}, "Signature algorithm to accept; repeatable: RS, PS or ES with 256, 384 or 512.")
 }
 

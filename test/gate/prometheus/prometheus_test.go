@@ -33,7 +33,7 @@ func TestScrapeThroughOneGate(t *testing.T) {
 	h.Kubectl("create", "configmap", "rbacgate-ca", "--namespace=rbacgate-system", "--from-file=ca.crt="+c.CAFile)
 
 	user, flags := gate.Credentials(t, c)
-	h.Grant(cluster.User(user), cluster.GetPaths("/metrics")) // also shows that rbac.yaml, applied before it, is in force
+	h.Grant(cluster.User(user), cluster.GetPaths("/metrics"), cluster.WatchClientCA()) // also shows that rbac.yaml, applied before it, is in force
 	g := gate.Start(t, append(flags, "--node-ip="+nodeIP,
 		fmt.Sprint("--preset=kube-scheduler:", c.Ports.Scheduler),
 		fmt.Sprint("--preset=kube-controller-manager:", c.Ports.ControllerManager),

@@ -61,6 +61,13 @@ func GetPaths(paths ...string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{Verbs: []string{"get"}, NonResourceURLs: paths}
 }
 
+// WatchClientCA is the rule that a preset's gate needs to accept client certificates.
+func WatchClientCA() rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{
+		Verbs: []string{"watch"}, APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{"extension-apiserver-authentication"},
+	}
+}
+
 // CreateReviews is the rule that a gate needs.
 func CreateReviews() rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{
