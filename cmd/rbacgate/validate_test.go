@@ -100,18 +100,19 @@ func toJSON(t *testing.T, document string) string {
 // longList is a List as kubectl writes it, in which each object is followed by enough others to be read apart from the next.
 func longList(indent string, objects ...string) string {
 	filler := "kind: Note\ntext: |\n  - " + strings.Repeat("x", 300<<10) + "\n  items:\n"
-	list := "apiVersion: v1\nitems:\n# a comment\n"
+	var list strings.Builder
 	for _, object := range objects {
 		for _, item := range []string{object, filler, filler} {
-			list += indent + "- " + strings.ReplaceAll(strings.TrimSpace(item), "\n", "\n  "+indent) + "\n"
+			fmt.Fprintf(&list, "%s- %s\n", indent, strings.ReplaceAll(strings.TrimSpace(item), "\n", "\n  "+indent))
 		}
 	}
-	return list + "kind: List\n"
+	return "apiVersion: v1\nitems:\n# a comment\n" + list.String() + "kind: List\n"
 }
 
 func TestErrorInALongListHasItsLine(t *testing.T) {
 	list := longList("", policyMap, "a: b\n c: d")
-	line := strings.Count(list[:strings.Index(list, " c: d")], "\n") + 1
+	before, _, _ := strings.Cut(list, " c: d")
+	line := strings.Count(before, "\n") + 1
 	testkit.Contains(t, validateText(t, list), fmt.Sprintf("document 1: yaml: line %d: ", line))
 }
 

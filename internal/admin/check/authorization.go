@@ -41,7 +41,7 @@ func (c *Checker) unauthorized(ctx context.Context, t target, answer reply) *fai
 	case (path == t.url.Path || path == "/metrics") && !strings.ContainsAny(path, "*,"):
 		f.commands = c.grant(ctx, path, user, subject)
 		if authz.GrantedToAll(path) {
-			f.advice = "kubectl auth can-i says yes, but only because Kubernetes lets every account get this path of its own API, " +
+			f.advice = "if kubectl auth can-i says yes, that is because clusters let every account get this path of their own API, " +
 				"and a gate does not count that; " + f.advice
 		}
 	case answer.permission.Get("group") == componentGroup && answer.permission.Get("resource") == "components" && namespace == "":
