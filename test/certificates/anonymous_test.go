@@ -6,17 +6,17 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
 // The docs offer this file in place of the API server's sidecar. It must keep what the kubelet and kubeadm ask for.
 func TestAdviceOnAnonymousRequests(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile(chart.Path(t, "../docs/static-pods.md"))
-	check(t, err)
+	page, err := os.ReadFile(must.Repo(t, "docs/static-pods.md"))
+	must.Succeed(t, err)
 	config := regexp.MustCompile("apiVersion: apiserver.config.k8s.io[^`]+").Find(page)
 	c := cluster.New(t, cluster.Options{APIServerArgs: []string{"--authentication-config=" + pki.TempFile(t, "authentication.yaml", config)}})
 	h, public := c.T(t), "--namespace=kube-public"
@@ -27,7 +27,7 @@ func TestAdviceOnAnonymousRequests(t *testing.T) {
 
 	anonymous := gate.NewClient(t, gate.ClientOptions{CA: c.CA})
 	for _, path := range []string{"/healthz", "/livez", "/readyz", "/api/v1/namespaces/kube-public/configmaps/cluster-info"} {
-		gate.Eventually(t, func() error { return anonymous.Check(c.URL+path, http.StatusOK) })
+		anonymous.Await(c.URL+path, http.StatusOK)
 	}
 	anonymous.Expect(c.URL+"/version", http.StatusUnauthorized)
 }

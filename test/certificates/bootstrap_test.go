@@ -21,6 +21,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
@@ -56,14 +57,14 @@ func testBootstrap(t *testing.T, s *site) {
 				}
 			}
 			config, err := clientcmd.BuildConfigFromFlags("", n.bootstrap)
-			check(t, err)
+			must.Succeed(t, err)
 			if strings.Contains(g.Logs(), config.BearerToken) || strings.Contains(g.Logs(), "PRIVATE KEY") {
 				t.Error("a credential was logged")
 			}
 
 			// The directory alone is enough from here on, for renewals too.
 			g.Stop()
-			check(t, os.Remove(n.bootstrap))
+			must.Succeed(t, os.Remove(n.bootstrap))
 			n.save(certdir.Client, n.issue(s.CA, certdir.Client, due))
 			g = n.start()
 			if !n.scrape(g).Equal(served) {
@@ -79,13 +80,13 @@ func testBootstrap(t *testing.T, s *site) {
 func testLateBootstrap(t *testing.T, s *site) {
 	n := s.newNode(t).register().withBootstrap().install(expired, young)
 	aside := n.bootstrap + ".aside"
-	check(t, os.Rename(n.bootstrap, aside))
+	must.Succeed(t, os.Rename(n.bootstrap, aside))
 	g := n.start()
 	g.WaitLog("has expired", "no credential to bootstrap with")
 	n.scraper().Expect(g.URL("default")+"/healthz", http.StatusOK)
 	n.scraper().Expect(g.URL("default")+"/metrics", http.StatusServiceUnavailable)
 
-	check(t, os.Rename(aside, n.bootstrap))
+	must.Succeed(t, os.Rename(aside, n.bootstrap))
 	n.awaitWorking(g)
 	n.expectRequests(1, 0)
 }
@@ -94,12 +95,12 @@ func testLateBootstrap(t *testing.T, s *site) {
 func testExpiresWhileRunning(t *testing.T, s *site) {
 	n := s.newNode(t).withBootstrap().install(age{24 * time.Hour, 3 * time.Second}, young)
 	aside := n.bootstrap + ".aside"
-	check(t, os.Rename(n.bootstrap, aside))
+	must.Succeed(t, os.Rename(n.bootstrap, aside))
 	g := n.start()
 	g.WaitLog("has expired", "rbacgate bootstrap-kubeconfig --node-name="+n.name+" to "+n.bootstrap)
 
 	n.register()
-	check(t, os.Rename(aside, n.bootstrap))
+	must.Succeed(t, os.Rename(aside, n.bootstrap))
 	n.awaitWorking(g)
 }
 
@@ -109,11 +110,11 @@ func testDirectoryIsEmptied(t *testing.T, s *site) {
 	n.kubeconfig = ""
 	g := n.start()
 	n.awaitWorking(g)
-	check(t, os.Remove(n.bootstrap))
+	must.Succeed(t, os.Remove(n.bootstrap))
 	g.WaitLog("reloaded", "API server credentials")
 	n.writeFile("format", []byte{0, 0})
 	for _, name := range []string{"cluster.kubeconfig", "client.pem", "serving.pem"} {
-		check(t, os.Remove(filepath.Join(n.dir, name)))
+		must.Succeed(t, os.Remove(filepath.Join(n.dir, name)))
 	}
 	awaitIssued(g, usages...)
 	g.WaitLog("saved the API server's address again")
@@ -190,19 +191,19 @@ func (n *node) sign(request certificatesv1.CertificateSigningRequest, ca *pki.CA
 	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
 		Subject: asked.Subject, IPAddresses: asked.IPAddresses, NotBefore: time.Now().Add(-time.Second), NotAfter: time.Now().Add(time.Hour),
 	}, ca.Leaf, asked.PublicKey, ca.Key)
-	check(n.t, err)
+	must.Succeed(n.t, err)
 	n.setStatus(request.Name, map[string]any{"certificate": pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})})
 }
 
 func (n *node) setStatus(name string, status map[string]any) {
 	n.t.Helper()
-	check(n.t, n.site.Client.MergePatch(n.t.Context(), kube.CSRsPath+"/"+name+"/status", map[string]any{"status": status}, nil))
+	must.Succeed(n.t, n.site.Client.MergePatch(n.t.Context(), kube.CSRsPath+"/"+name+"/status", map[string]any{"status": status}, nil))
 }
 
 func parseRequest(t *testing.T, request certificatesv1.CertificateSigningRequest) *x509.CertificateRequest {
 	t.Helper()
 	block, _ := pem.Decode(request.Spec.Request)
 	parsed, err := x509.ParseCertificateRequest(block.Bytes)
-	check(t, err)
+	must.Succeed(t, err)
 	return parsed
 }

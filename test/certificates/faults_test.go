@@ -10,6 +10,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 // The Node is missing at first, so the approver leaves the decision to the test.
@@ -53,7 +54,7 @@ func testDeletion(t *testing.T, s *site) {
 	n := s.newNode(t).install(due, young)
 	g := n.start()
 	name := n.awaitPending(certdir.Client).Name
-	check(t, s.Client.Delete(t.Context(), kube.CSRsPath+"/"+name))
+	must.Succeed(t, s.Client.Delete(t.Context(), kube.CSRsPath+"/"+name))
 	g.WaitLog("the request was deleted", "csr="+name)
 	n.scrape(g)
 	n.register()
@@ -89,7 +90,7 @@ func TestAPIServerAndApproverAway(t *testing.T) {
 	fresh.expectSelfSigned(freshGate)
 	renewing.scrape(renewingGate)
 
-	check(t, s.StartAPIServer())
+	must.Succeed(t, s.StartAPIServer())
 	freshGate.WaitLog("awaits approval", "usage=client")
 	renewingGate.WaitLog("awaits approval", "usage=serving")
 	fresh.expectSelfSigned(freshGate)
@@ -97,7 +98,7 @@ func TestAPIServerAndApproverAway(t *testing.T) {
 
 	// The signer's own backoff, of up to 30 s, is not what is being tested.
 	s.StopControllerManager()
-	check(t, s.StartControllerManager())
+	must.Succeed(t, s.StartControllerManager())
 	s.startApprover(t)
 	fresh.awaitWorking(freshGate)
 	awaitIssued(renewingGate, usages...)

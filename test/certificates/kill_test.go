@@ -17,6 +17,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
@@ -84,7 +85,7 @@ func (n *node) killAt(step step, usage certdir.Usage) {
 	g.Kill()
 
 	key, err := n.store().PendingKey(usage)
-	check(t, err)
+	must.Succeed(t, err)
 	if !n.stored(usage).Equal(old) {
 		t.Error("the old pair is gone")
 	}
@@ -111,7 +112,7 @@ func (n *node) killAt(step step, usage certdir.Usage) {
 func (n *node) relay(step step) (kubeconfig string, held <-chan struct{}) {
 	t, s := n.t, n.site
 	target, err := url.Parse(s.URL)
-	check(t, err)
+	must.Succeed(t, err)
 	forwarder := func(cert *pki.Cert) http.Handler {
 		proxy := httputil.NewSingleHostReverseProxy(target)
 		proxy.Transport = gate.NewClient(t, gate.ClientOptions{CA: s.CA, Cert: cert}).Transport

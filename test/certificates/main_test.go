@@ -10,6 +10,7 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 const (
@@ -19,13 +20,6 @@ const (
 )
 
 var usages = []certdir.Usage{certdir.Client, certdir.Serving}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // site is a cluster with rbacgate's manifests and a scraper's account.
 type site struct {
@@ -38,7 +32,7 @@ func newSite(t *testing.T, options cluster.Options) *site {
 	options.ControllerManager = true
 	c := cluster.New(t, options)
 	c.T(t).Kubectl("apply", "--filename="+chart.Path(t, "static-pods.yaml"))
-	check(t, c.AwaitAllowed(cluster.Group(names.GatesGroup), "/metrics"))
+	must.Succeed(t, c.AwaitAllowed(cluster.Group(names.GatesGroup), "/metrics"))
 	return &site{Cluster: c, scraperToken: c.T(t).Caller("/metrics").Token}
 }
 

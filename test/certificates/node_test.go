@@ -25,6 +25,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
@@ -56,7 +57,7 @@ func (n *node) register() *node {
 	var object corev1.Node
 	object.Name, object.Labels = n.name, map[string]string{"node-role.kubernetes.io/control-plane": ""}
 	object.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: n.ip}}
-	check(n.t, n.site.Client.Create(n.t.Context(), "/api/v1/nodes", object, nil))
+	must.Succeed(n.t, n.site.Client.Create(n.t.Context(), "/api/v1/nodes", object, nil))
 	return n
 }
 
@@ -105,7 +106,7 @@ func (n *node) store() *certdir.Store { return certdir.Open(n.dir, nil) }
 
 func (n *node) save(usage certdir.Usage, cert *pki.Cert) {
 	n.t.Helper()
-	check(n.t, n.store().Save(usage, new(cert.TLS())))
+	must.Succeed(n.t, n.store().Save(usage, new(cert.TLS())))
 }
 
 // install signs both certificates with the cluster's CA, as `rbacgate install` does.
@@ -120,21 +121,21 @@ func (n *node) install(client, serving age) *node {
 func (n *node) stored(usage certdir.Usage) *x509.Certificate {
 	n.t.Helper()
 	pair, err := n.store().Load(usage, files.Read)
-	check(n.t, err)
+	must.Succeed(n.t, err)
 	return pair.Leaf
 }
 
 func (n *node) writeFile(name string, data []byte) {
 	n.t.Helper()
-	check(n.t, os.MkdirAll(n.dir, 0o700))
-	check(n.t, pki.WriteFile(filepath.Join(n.dir, name), data))
+	must.Succeed(n.t, os.MkdirAll(n.dir, 0o700))
+	must.Succeed(n.t, pki.WriteFile(filepath.Join(n.dir, name), data))
 }
 
 // requests returns the node's CSRs.
 func (n *node) requests(usage certdir.Usage) []certificatesv1.CertificateSigningRequest {
 	n.t.Helper()
 	var list certificatesv1.CertificateSigningRequestList
-	check(n.t, n.site.Client.Get(n.t.Context(), kube.CSRsPath+"?labelSelector="+url.QueryEscape(names.UsageLabel+"="+string(usage)), &list))
+	must.Succeed(n.t, n.site.Client.Get(n.t.Context(), kube.CSRsPath+"?labelSelector="+url.QueryEscape(names.UsageLabel+"="+string(usage)), &list))
 	return slices.DeleteFunc(list.Items, func(csr certificatesv1.CertificateSigningRequest) bool { return !strings.Contains(csr.Name, n.name) })
 }
 
@@ -178,7 +179,7 @@ func (n *node) scrape(g *gate.Gate) *x509.Certificate {
 func (n *node) awaitWorking(g *gate.Gate) *x509.Certificate {
 	n.t.Helper()
 	scraper, readyz := n.scraper(), g.URL(ownListener)+"/readyz"
-	gate.Eventually(n.t, func() error { return scraper.Check(readyz, http.StatusOK) })
+	scraper.Await(readyz, http.StatusOK)
 	return n.scrape(g)
 }
 
@@ -200,7 +201,7 @@ func (n *node) served(g *gate.Gate) *x509.Certificate {
 	if refused, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return refused.UnverifiedCertificates[0]
 	}
-	check(n.t, err)
+	must.Succeed(n.t, err)
 	return response.TLS.PeerCertificates[0]
 }
 
@@ -208,7 +209,7 @@ func (n *node) served(g *gate.Gate) *x509.Certificate {
 func (n *node) expectSelfSigned(g *gate.Gate) {
 	n.t.Helper()
 	leaf := n.served(g)
-	check(n.t, leaf.CheckSignature(leaf.SignatureAlgorithm, leaf.RawTBSCertificate, leaf.Signature))
+	must.Succeed(n.t, leaf.CheckSignature(leaf.SignatureAlgorithm, leaf.RawTBSCertificate, leaf.Signature))
 	pinned := gate.NewClient(n.t, gate.ClientOptions{CA: &pki.CA{Cert: &pki.Cert{Leaf: leaf}}})
 	pinned.Expect(g.URL("default")+"/healthz", http.StatusOK)
 	pinned.Expect(g.URL(ownListener)+"/livez", http.StatusOK)

@@ -16,6 +16,7 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
 
@@ -77,7 +78,7 @@ func TestOwnSigner(t *testing.T) {
 	if !slices.Equal(issuerKey(scraper, onNode), first) {
 		t.Error("the gate renewed before scrapers could have the new CA")
 	}
-	check(t, os.Remove(filepath.Join(n.dir, "serving.pem")))
+	must.Succeed(t, os.Remove(filepath.Join(n.dir, "serving.pem")))
 	gate.Eventually(t, func() error {
 		if slices.Equal(issuerKey(scraper, onNode), first) {
 			return errors.New("still the first CA")

@@ -19,6 +19,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
@@ -128,7 +129,7 @@ func renewalMargin(t *testing.T, issues []string) time.Duration {
 		_, rest, _ := strings.Cut(issues[len(issues)-1], " "+key+"=")
 		value, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
 		parsed, err := time.Parse(time.RFC3339, value)
-		check(t, err)
+		must.Succeed(t, err)
 		return parsed
 	}
 	return at("expires").Sub(at("renews"))
@@ -163,7 +164,7 @@ func testNewSANs(t *testing.T, s *site) {
 		t.Error("the stored certificate is not served in the meantime")
 	}
 	n.register()
-	check(t, n.awaitWorking(g).VerifyHostname(n.name))
+	must.Succeed(t, n.awaitWorking(g).VerifyHostname(n.name))
 	n.expectRequests(0, 1)
 }
 
@@ -173,13 +174,13 @@ func testRetiredCA(t *testing.T, s *site) {
 	retired := pki.NewCA("retired")
 	n.save(certdir.Serving, n.issue(retired, certdir.Serving, young))
 	config, err := clientcmd.LoadFromFile(n.kubeconfig)
-	check(t, err)
+	must.Succeed(t, err)
 	config.Clusters["default"].CertificateAuthorityData = slices.Concat(retired.CertPEM, s.CA.CertPEM)
-	check(t, clientcmd.WriteToFile(*config, n.kubeconfig))
+	must.Succeed(t, clientcmd.WriteToFile(*config, n.kubeconfig))
 	g := n.start()
 	gate.NewClient(t, gate.ClientOptions{CA: retired}).Expect(g.URL(ownListener)+"/readyz", http.StatusOK)
 
-	check(t, pki.WriteFile(n.kubeconfig, s.KubeconfigFor(cluster.Credential{})))
+	must.Succeed(t, pki.WriteFile(n.kubeconfig, s.KubeconfigFor(cluster.Credential{})))
 	n.awaitWorking(g)
 	n.expectRequests(0, 1)
 }

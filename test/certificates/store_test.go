@@ -12,6 +12,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
@@ -50,7 +51,7 @@ func testStore(t *testing.T, s *site) {
 			for _, usage := range usages {
 				cert := n.issue(s.CA, usage, due)
 				n.save(usage, cert)
-				check(n.t, n.store().SavePendingKey(usage, cert.Key))
+				must.Succeed(n.t, n.store().SavePendingKey(usage, cert.Key))
 			}
 		}},
 	} {
@@ -105,7 +106,7 @@ func (n *node) files() map[string][]byte {
 	files := map[string][]byte{}
 	for _, entry := range entries {
 		data, err := os.ReadFile(filepath.Join(n.dir, entry.Name()))
-		check(n.t, err)
+		must.Succeed(n.t, err)
 		files[entry.Name()] = data
 	}
 	return files

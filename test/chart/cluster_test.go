@@ -16,11 +16,10 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
-
-const checkout = "../.."
 
 // The steps share the chart's cluster-wide objects, so they run in order.
 func TestInstallUpgradeAndRemove(t *testing.T) {
@@ -175,7 +174,7 @@ func testKubectl(t *testing.T, c *cluster.Cluster) {
 		{"# From own to cluster", "daemonset.yaml", []string{"ConfigMap/rbacgate-ca", "Secret/rbacgate-ca"}},
 		{"# From cluster to own", "own-ca.yaml", nil},
 	} {
-		follow(t, c, checkout, "cluster-ca.md", move.steps)
+		follow(t, c, must.Repo(t), "cluster-ca.md", move.steps)
 		want := without(append(shipped(t, move.manifest).Names(), move.kept...), []string{"Namespace/" + chart.Namespace})
 		if got := installed(t, c); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 			t.Errorf("%s leaves %q, and lacks %q", move.steps, without(got, want), without(want, got))

@@ -56,7 +56,7 @@ monitoring: {readers: [{namespace: team, name: reader}]}`)
 	}
 	const gates = "scheduler scheduler-resources etcd endpoint gate-on-preset gate"
 	anonymous := verifying(t, release.Bundle(), gate.ClientOptions{})
-	gate.Eventually(t, func() error { return anonymous.Check(g.URL("proxy-endpoints")+"/readyz", http.StatusOK) })
+	anonymous.Await(g.URL("proxy-endpoints")+"/readyz", http.StatusOK)
 	for account, allowed := range map[cluster.Account]string{
 		team:    "scheduler scheduler-resources",
 		scraper: gates,

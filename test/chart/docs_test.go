@@ -10,6 +10,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 func TestDocumentedValuesTakeEffect(t *testing.T) {
@@ -25,9 +26,7 @@ func TestDocumentedValuesTakeEffect(t *testing.T) {
 func TestDocumentedSidecarIsValid(t *testing.T) {
 	t.Parallel()
 	var containers []corev1.Container
-	if err := yaml.UnmarshalStrict([]byte(chart.Documented(t, "sidecar.md", "- name: rbacgate")), &containers); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, yaml.UnmarshalStrict([]byte(chart.Documented(t, "sidecar.md", "- name: rbacgate")), &containers))
 	result := gate.Run(t, append([]string{"validate"}, containers[0].Args...)...)
 	if probe := regexp.MustCompile(containers[0].ReadinessProbe.HTTPGet.Path + ` .*\bprobe\b`); result.ExitCode != 0 || !probe.MatchString(result.Stdout) {
 		t.Errorf("want a probe route for the readiness probe, got %+v", result)

@@ -14,6 +14,7 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
@@ -53,7 +54,7 @@ func TestLayouts(t *testing.T) {
 	} {
 		t.Run(layout.file+" "+layout.set, func(t *testing.T) {
 			node, ip := fmt.Sprint("node", i), fmt.Sprint("127.0.0.", 2+i)
-			release := chart.Install(t, c, read(t, chart.Path(t, "values/"+layout.file+".yaml")),
+			release := chart.Install(t, c, must.Read(t, chart.Path(t, "values/"+layout.file+".yaml")),
 				"--set=signer.allowedCIDRs={127.0.0.0/8},monitoring.services.enabled=true,"+layout.set)
 			release.AddNode(node, ip, layout.daemonSet == controlPlane)
 			release.StartSigner()
@@ -76,7 +77,7 @@ func TestLayouts(t *testing.T) {
 			scraper := verifying(t, release.Bundle(), gate.ClientOptions{Token: token})
 			for _, component := range selecting {
 				url := g.URL(component) + "/metrics"
-				gate.Eventually(t, func() error { return scraper.Check(url, http.StatusOK) })
+				scraper.Await(url, http.StatusOK)
 				verifying(t, release.Bundle(), gate.ClientOptions{Cert: c.CA.Client("prometheus")}).Expect(url, http.StatusOK)
 				verifying(t, release.Bundle(), gate.ClientOptions{Cert: serverCA.Client("prometheus")}).Expect(url, http.StatusUnauthorized)
 			}
@@ -104,15 +105,13 @@ func TestExternalIPsAreOptIn(t *testing.T) {
 			client := verifying(t, bundle, gate.ClientOptions{})
 			ready := func(address string) {
 				t.Helper()
-				gate.Eventually(t, func() error { return client.Check("https://"+address+"/readyz", http.StatusOK) })
+				client.Await("https://"+address+"/readyz", http.StatusOK)
 			}
 			addNode := func(name string, addresses ...corev1.NodeAddress) {
 				t.Helper()
 				node := corev1.Node{Status: corev1.NodeStatus{Addresses: addresses}}
 				node.Name = name
-				if err := c.Client.Create(t.Context(), "/api/v1/nodes", node, nil); err != nil {
-					t.Fatal(err)
-				}
+				must.Succeed(t, c.Client.Create(t.Context(), "/api/v1/nodes", node, nil))
 			}
 			address := func(kind corev1.NodeAddressType, n int) corev1.NodeAddress {
 				return corev1.NodeAddress{Type: kind, Address: fmt.Sprintf("127.0.%d.%d", i+1, n)}
@@ -150,7 +149,7 @@ func TestExternalIPsAreOptIn(t *testing.T) {
 		g.WaitLog("cannot read the Node")
 		kubelet, url := gate.NewClient(t, gate.ClientOptions{}), "https://127.0.9.1:"+port
 		kubelet.Transport.TLSClientConfig.InsecureSkipVerify = true // as a kubelet probes
-		gate.Eventually(t, func() error { return kubelet.Check(url+"/livez", http.StatusOK) })
+		kubelet.Await(url+"/livez", http.StatusOK)
 		kubelet.Expect(url+"/readyz", http.StatusServiceUnavailable)
 		kubelet.Expect(url+"/metrics", http.StatusNotFound)
 		if _, err := kubelet.Try(http.MethodGet, "https://127.0.9.2:"+port+"/livez"); err == nil {
@@ -159,10 +158,8 @@ func TestExternalIPsAreOptIn(t *testing.T) {
 		if lines := g.Lines("listening"); len(lines) > 0 {
 			t.Errorf("it serves: %q", lines)
 		}
-		if err := c.AddControlPlaneNode("late", "127.0.9.1"); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, c.AddControlPlaneNode("late", "127.0.9.1"))
 		g.Address("etcd")
-		gate.Eventually(t, func() error { return kubelet.Check(url+"/readyz", http.StatusOK) })
+		kubelet.Await(url+"/readyz", http.StatusOK)
 	})
 }

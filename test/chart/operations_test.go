@@ -19,6 +19,7 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
@@ -33,9 +34,7 @@ const (
 func TestOperations(t *testing.T) {
 	t.Parallel()
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	keyFile := pki.TempFile(t, "sa.key", pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}))
 	c := cluster.New(t, cluster.Options{
 		APIServerArgs:     []string{"--service-account-key-file=" + keyFile, "--service-account-signing-key-file=" + keyFile},
@@ -110,7 +109,7 @@ spec:
 	awaitStatus := func(token string, want int) {
 		t.Helper()
 		client := gate.NewClient(t, gate.ClientOptions{CA: c.CA, Token: token})
-		gate.Eventually(t, func() error { return client.Check(g.URL("default")+"/metrics", want) })
+		client.Await(g.URL("default")+"/metrics", want)
 	}
 
 	gate.Eventually(t, apply) // discovery must list the new kinds
@@ -123,7 +122,7 @@ spec:
 	}
 
 	for _, step := range []string{"kubectl --namespace=rbacgate-system delete secret", "kubectl apply --selector", "kubectl --namespace=rbacgate-system label"} {
-		follow(t, c, checkout, operationsPage, step)
+		follow(t, c, must.Repo(t), operationsPage, step)
 	}
 	awaitStatus(token(), http.StatusOK)
 	awaitStatus(stolen, http.StatusUnauthorized)
@@ -137,9 +136,7 @@ func testVirtualNodes(t *testing.T, c *cluster.Cluster) {
 		{"real", "eks.amazonaws.com/compute-type", "ec2"},
 	} {
 		node := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n[0], Labels: map[string]string{"kubernetes.io/os": "linux", n[1]: n[2]}}}
-		if err := c.Client.Create(t.Context(), "/api/v1/nodes", node, nil); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, c.Client.Create(t.Context(), "/api/v1/nodes", node, nil))
 	}
 	gate.Eventually(t, func() error {
 		if nodes := c.T(t).Kubectl("get", "pods", inOurNamespace, "--output=jsonpath={..matchFields[*].values[*]}"); nodes != "real" {

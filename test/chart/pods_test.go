@@ -13,6 +13,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 func TestGateAcceptsItsArguments(t *testing.T) {
@@ -86,7 +87,7 @@ func TestSignerStaysOffWorkersWhereThereAreControlPlaneNodes(t *testing.T) {
 		"":                             true,
 		"signer: {allowWorkers: true}": false,
 		"daemonSets: {enabled: false}": false,
-		read(t, chart.Path(t, "values/managed.yaml")): false,
+		must.Read(t, chart.Path(t, "values/managed.yaml")): false,
 	} {
 		affinity := chart.Render(t, values).Pod(signer).Spec.Affinity.NodeAffinity
 		if strings.Contains(affinity.RequiredDuringSchedulingIgnoredDuringExecution.String(), role) != required || !strings.Contains(affinity.String(), role) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
 
@@ -53,19 +54,10 @@ endpoints:
 - {name: "no", port: 9100, nodes: workers}
 `
 
-func read(t *testing.T, path string) string {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return string(data)
-}
-
 // shipped reads a plain manifest.
 func shipped(t *testing.T, name string) chart.Manifests {
 	t.Helper()
-	return chart.Parse(t, gate.Result{Stdout: read(t, chart.Path(t, name))})
+	return chart.Parse(t, gate.Result{Stdout: must.Read(t, chart.Path(t, name))})
 }
 
 func TestPoliciesComeFirstInPlainManifests(t *testing.T) {
@@ -88,7 +80,7 @@ func TestPlainManifestsAreCurrent(t *testing.T) {
 		t.Fatal(result.Stderr)
 	}
 	for _, name := range []string{"own-ca.yaml", "signer.yaml", "monitors.yaml", "daemonset.yaml", "static-pods.yaml"} {
-		if read(t, filepath.Join(dir, name)) != read(t, chart.Path(t, name)) {
+		if must.Read(t, filepath.Join(dir, name)) != must.Read(t, chart.Path(t, name)) {
 			t.Errorf("deploy/%s differs from the chart; run make manifests", name)
 		}
 	}

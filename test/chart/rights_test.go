@@ -20,6 +20,7 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
@@ -129,9 +130,7 @@ func (c ownCA) testNoCredential(t *testing.T) {
 	var requests []string
 	for _, signer := range []string{clientSigner, clientSigner + "-kubelet", "kubernetes.io/kubelet-serving", ownSigner} {
 		csr := request(t, signer)
-		if err := c.Client.Create(ctx, kube.CSRsPath, csr, nil); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, c.Client.Create(ctx, kube.CSRsPath, csr, nil))
 		requests = append(requests, kube.CSRsPath+"/"+csr.Name)
 	}
 	builtIn, ours := requests[:3], requests[3]
@@ -186,9 +185,7 @@ func (c ownCA) testNoCredential(t *testing.T) {
 func request(t *testing.T, signer string) *certificatesv1.CertificateSigningRequest {
 	t.Helper()
 	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{Subject: pkix.Name{CommonName: "test"}}, pki.NewKey())
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	return &certificatesv1.CertificateSigningRequest{
 		ObjectMeta: metav1.ObjectMeta{Name: cluster.UniqueName("request"), Labels: map[string]string{"rbacgate/usage": "serving"}},
 		Spec: certificatesv1.CertificateSigningRequestSpec{

@@ -12,6 +12,7 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
 
@@ -54,7 +55,7 @@ func (r running) awaitScrapes(t *testing.T, c *cluster.Cluster, bundle string) {
 		r.controlPlane.URL("proxy-endpoints") + "/readyz", r.controlPlane.URL("etcd") + "/metrics", r.controlPlane.URL("kube-scheduler") + "/metrics",
 		r.worker.URL("proxy-endpoints") + "/readyz", r.worker.URL("kube-proxy") + "/metrics",
 	} {
-		gate.Eventually(t, func() error { return scraper.Check(url, http.StatusOK) })
+		scraper.Await(url, http.StatusOK)
 	}
 }
 
@@ -83,9 +84,7 @@ func expectPoliciesFirst(t *testing.T, c *cluster.Cluster, roles ...string) {
 	revisions := func(args ...string) (found []int) {
 		for text := range strings.FieldsSeq(c.T(t).Kubectl(append(args, "--output=jsonpath={.items[*].metadata.resourceVersion}")...)) {
 			revision, err := strconv.Atoi(text)
-			if err != nil {
-				t.Fatal(err)
-			}
+			must.Succeed(t, err)
 			found = append(found, revision)
 		}
 		return found
@@ -123,9 +122,9 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 					t.Fatalf("an upgrade that names no authority gave %+v", result)
 				}
 			} else {
-				follow(t, c, checkout, changelog, forgetCA)
+				follow(t, c, must.Repo(t), changelog, forgetCA)
 			}
-			follow(t, c, checkout, changelog, "# With Helm", "authority=cluster", "authority="+authority, "TAG", "next")
+			follow(t, c, must.Repo(t), changelog, "# With Helm", "authority=cluster", "authority="+authority, "TAG", "next")
 			release.Refresh()
 			if gone := without(before, installed(t, c)); len(gone) > 0 {
 				t.Errorf("the upgrade removed %q", gone)
@@ -136,7 +135,7 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 			release.Binary = ""
 			start(t, c, release).awaitScrapes(t, c, bundle)
 			gate.Eventually(t, func() error {
-				if result := try(t, c, checkout, changelog, "rbacgate check"); result.ExitCode != 0 {
+				if result := try(t, c, must.Repo(t), changelog, "rbacgate check"); result.ExitCode != 0 {
 					return fmt.Errorf("check: %+v", result)
 				}
 				return nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
@@ -50,9 +51,7 @@ func TestValidateReadsTheExamples(t *testing.T) {
 		t.Fatal("found no example")
 	}
 	app, err := os.ReadFile("../../examples/sidecar/app.yaml")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	documents := strings.Split(string(app), "\n---\n")
 	deployment := pki.TempFile(t, "app.yaml", documents[slices.IndexFunc(documents, func(d string) bool { return strings.Contains(d, "kind: Deployment") })])
 	for _, patch := range patches {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
@@ -116,9 +117,7 @@ func TestGlobalRegistryReplacesTheImagesOwn(t *testing.T) {
 // copyChart copies the chart into dir.
 func copyChart(t *testing.T, dir string) string {
 	t.Helper()
-	if err := os.CopyFS(dir, os.DirFS(chart.Path(t, "chart"))); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, os.CopyFS(dir, os.DirFS(chart.Path(t, "chart"))))
 	return dir
 }
 
@@ -140,10 +139,8 @@ func TestAsASubchart(t *testing.T) {
 func TestReusedValuesGiveTheSameManifests(t *testing.T) {
 	t.Parallel()
 	dir := copyChart(t, filepath.Join(t.TempDir(), "chart"))
-	old := read(t, filepath.Join(tools.ReleaseSource(t), "deploy", "chart", "values.yaml"))
-	if err := pki.WriteFile(filepath.Join(dir, "values.yaml"), []byte(old)); err != nil {
-		t.Fatal(err)
-	}
+	old := must.Read(t, filepath.Join(tools.ReleaseSource(t), "deploy", "chart", "values.yaml"))
+	must.Succeed(t, pki.WriteFile(filepath.Join(dir, "values.yaml"), []byte(old)))
 	for _, values := range []string{chart.Cluster, chart.Own + "flowSchema: {enabled: true}\nsigner: {replicas: 2}", everything, chart.Own} {
 		got := chart.Parse(t, chart.Helm(t, "template", "rbacgate", dir, "--namespace="+chart.Namespace, "--values="+pki.TempFile(t, "values.yaml", values)))
 		if want := chart.Render(t, values); got.Text != want.Text {
@@ -192,9 +189,7 @@ monitoring:
 func TestEveryAlertIsInTheRuleUnlessNothingCouldEndIt(t *testing.T) {
 	t.Parallel()
 	var file, rendered, manual struct{ Spec any }
-	if err := yaml.Unmarshal([]byte(read(t, chart.Path(t, "chart/files/alerts.yaml"))), &file.Spec); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, yaml.Unmarshal([]byte(must.Read(t, chart.Path(t, "chart/files/alerts.yaml"))), &file.Spec))
 	shipped(t, "monitors.yaml").Decode("PrometheusRule/rbacgate", &rendered)
 	if !reflect.DeepEqual(rendered, file) {
 		t.Errorf("the rule is\n%v, want\n%v", rendered, file)

@@ -19,7 +19,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/asn1"
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
@@ -29,14 +31,14 @@ func TestLargeHeadersAndQueriesAreServed(t *testing.T) {
 	for _, http2 := range []bool{false, true} {
 		c := gate.NewClient(t, gate.ClientOptions{CA: shared.CA, Token: token, HTTP2: http2})
 		c.Expect(r.url+"/x", http.StatusOK, "Cookie", "session="+large)
-		equal(t, "cookie", r.upstream.Last().Header.Get("Cookie") == "session="+large, true)
+		expect.Equal(t, "cookie", r.upstream.Last().Header.Get("Cookie") == "session="+large, true)
 		c.Expect(r.url+"/x?query="+large, http.StatusOK)
-		equal(t, "query", r.upstream.Last().URI == "/x?query="+large, true)
+		expect.Equal(t, "query", r.upstream.Last().URI == "/x?query="+large, true)
 
 		// A login proxy splits its session, since browsers limit a cookie to 4 KB.
 		cookies := slices.Repeat([]string{"part=" + large[:4<<10]}, 10)
 		c.Expect(r.url+"/x", http.StatusOK, "Cookie", strings.Join(cookies, "; "))
-		equal(t, "cookies", strings.Count(r.upstream.Last().Header.Get("Cookie"), "part="), 10)
+		expect.Equal(t, "cookies", strings.Count(r.upstream.Last().Header.Get("Cookie"), "part="), 10)
 	}
 }
 
@@ -49,7 +51,7 @@ func TestFortyNamespacesInOneRequest(t *testing.T) {
 	r, c := ours.start(t, configFlag(t, tenancy)), client(t, tenant(t, namespaces...).Token)
 	target := "/api/v1/query?" + url.Values{"namespace": namespaces}.Encode()
 	c.Expect(r.url+target, http.StatusOK)
-	equal(t, "URI", r.upstream.Last().URI, target)
+	expect.Equal(t, "URI", r.upstream.Last().URI, target)
 	c.Expect(r.url+target+"&namespace=team-40", http.StatusForbidden)
 }
 
@@ -57,15 +59,15 @@ func TestAmbiguousPathNeedsTheOnePermission(t *testing.T) {
 	t.Parallel()
 	r := ours.start(t, configFlag(t, "authorization: {resourceAttributes: {resource: pods}}"), "--ignore-paths=/-/healthy")
 	allowed, denied := "Authorization: Bearer "+account(t, anyPods()).Token, "Authorization: Bearer "+shared.T(t).Caller().Token
-	equal(t, "the open path", r.raw(t, "GET /-/healthy"), http.StatusOK)
+	expect.Equal(t, "the open path", r.raw(t, "GET /-/healthy"), http.StatusOK)
 	// All but the first decode to the open path or a probe, and must not be open.
 	for _, path := range []string{"/api/v1/label/a%2Fb/values", "/-%2Fhealthy", "/-/h%65althy", "/h%65althz"} {
-		equal(t, path+" with no credential", r.raw(t, "GET "+path), http.StatusUnauthorized)
-		equal(t, path+" with no permission", r.raw(t, "GET "+path, denied), http.StatusForbidden)
-		equal(t, path, r.raw(t, "GET "+path, allowed), http.StatusOK)
-		equal(t, "URI", r.upstream.Last().URI, path)
+		expect.Equal(t, path+" with no credential", r.raw(t, "GET "+path), http.StatusUnauthorized)
+		expect.Equal(t, path+" with no permission", r.raw(t, "GET "+path, denied), http.StatusForbidden)
+		expect.Equal(t, path, r.raw(t, "GET "+path, allowed), http.StatusOK)
+		expect.Equal(t, "URI", r.upstream.Last().URI, path)
 	}
-	equal(t, "a dot segment", r.raw(t, "GET /-/healthy/%2e%2e/reload", allowed), http.StatusBadRequest)
+	expect.Equal(t, "a dot segment", r.raw(t, "GET /-/healthy/%2e%2e/reload", allowed), http.StatusBadRequest)
 }
 
 func TestPassHeaders(t *testing.T) {
@@ -75,8 +77,8 @@ func TestPassHeaders(t *testing.T) {
 	for flag, want := range map[string]string{"--pass-headers=": "", "--pass-headers=x-forwarded-access-token,X-Forwarded-User": "for-the-app"} {
 		r := ours.start(t, flag, "--auth-header-fields-enabled")
 		client(t, caller.Token).Expect(r.url+"/x", http.StatusOK, name, "for-the-app", "X-Remote-User", "forged", "Impersonate-User", "forged")
-		equal(t, flag, r.upstream.Last().Header.Get(name), want)
-		equal(t, "user", r.upstream.Last().Header.Get("X-Remote-User"), caller.User)
+		expect.Equal(t, flag, r.upstream.Last().Header.Get(name), want)
+		expect.Equal(t, "user", r.upstream.Last().Header.Get("X-Remote-User"), caller.User)
 		expectNeverSeen(t, r.upstream, "forged")
 		expectNeverSeen(t, r.upstream, caller.Token)
 	}
@@ -92,7 +94,7 @@ func TestClientCertificateIsTheAPIServersUser(t *testing.T) {
 	shared.T(t).Grant(cluster.User(self), cluster.CreateReviews())
 	apiServer := shared.RESTConfig(cluster.Credential{}).Host
 	target, err := url.Parse(apiServer)
-	ok(t, err)
+	must.Succeed(t, err)
 	relay := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) }, Transport: certified(t, self).Transport}
 	recorder := gate.NewUpstream(t, gate.UpstreamOptions{Handler: relay.ServeHTTP, TLS: &tls.Config{Certificates: []tls.Certificate{shared.CA.Server().TLS()}}})
 	kubeconfig := strings.Replace(string(shared.KubeconfigFor(cluster.Credential{Cert: shared.CA.Client(self)})), apiServer, recorder.URL, 1)
@@ -106,7 +108,7 @@ func TestClientCertificateIsTheAPIServersUser(t *testing.T) {
 		c := gate.NewClient(t, gate.ClientOptions{CA: shared.CA, Cert: cert})
 		var whoami authenticationv1.SelfSubjectReview
 		reply := send(t, c, http.MethodPost, apiServer+"/apis/authentication.k8s.io/v1/selfsubjectreviews", "{}", "Content-Type", "application/json")
-		ok(t, json.Unmarshal([]byte(reply.Body), &whoami))
+		must.Succeed(t, json.Unmarshal([]byte(reply.Body), &whoami))
 		want := whoami.Status.UserInfo
 		if want.UID != uid || len(want.Extra["authentication.kubernetes.io/credential-id"]) != 1 {
 			t.Fatalf("the API server makes this of the certificate: %s", reply.Body)
@@ -114,10 +116,10 @@ func TestClientCertificateIsTheAPIServersUser(t *testing.T) {
 
 		c.Expect(r.url+"/x", http.StatusForbidden)
 		var review authorizationv1.SubjectAccessReview
-		ok(t, json.Unmarshal([]byte(recorder.Last().Body), &review))
+		must.Succeed(t, json.Unmarshal([]byte(recorder.Last().Body), &review))
 		got := review.Spec
 		const form = "%q %q %q %q"
-		equal(t, "the review's user", fmt.Sprintf(form, got.User, got.UID, got.Groups, got.Extra), fmt.Sprintf(form, want.Username, want.UID, want.Groups, want.Extra))
+		expect.Equal(t, "the review's user", fmt.Sprintf(form, got.User, got.UID, got.Groups, got.Extra), fmt.Sprintf(form, want.Username, want.UID, want.Groups, want.Extra))
 	}
 }
 
@@ -128,15 +130,15 @@ func TestOldTLSNeverGetsHTTP2(t *testing.T) {
 	for version, want := range map[uint16]string{tls.VersionTLS10: "http/1.1", tls.VersionTLS11: "http/1.1", tls.VersionTLS12: "h2"} {
 		conn, err := tls.Dial("tcp", r.address, &tls.Config{RootCAs: shared.CA.Pool(), MinVersion: version, MaxVersion: version, NextProtos: []string{"h2", "http/1.1"}})
 		if gate.FIPS() && version < tls.VersionTLS12 {
-			equal(t, "refused in FIPS 140 mode", err != nil, true)
+			expect.Equal(t, "refused in FIPS 140 mode", err != nil, true)
 			continue
 		}
-		ok(t, err)
-		equal(t, tls.VersionName(version), conn.ConnectionState().NegotiatedProtocol, want)
+		must.Succeed(t, err)
+		expect.Equal(t, tls.VersionName(version), conn.ConnectionState().NegotiatedProtocol, want)
 		if want != "h2" {
 			fmt.Fprint(conn, "GET /healthz HTTP/1.0\r\n\r\n")
 			reply, _ := io.ReadAll(conn)
-			equal(t, "served", strings.HasPrefix(string(reply), "HTTP/1.0 200"), true)
+			expect.Equal(t, "served", strings.HasPrefix(string(reply), "HTTP/1.0 200"), true)
 		}
 		_ = conn.Close()
 	}

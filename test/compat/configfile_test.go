@@ -7,6 +7,7 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 )
 
@@ -102,7 +103,7 @@ func TestConfigFileSpellings(t *testing.T) {
 		"trimming action":  strings.Replace(clean, "{{ .Value }}", " {{- .Value}}", 1),
 		"JSON":             `{"authorization":{"rewrites":{"byHttpHeader":{"name":"X-Team"}},"resourceAttributes":{"apiGroup":"apps","resource":"deployments","namespace":"team-{{.Value}}"}}}`,
 	} {
-		equal(t, name, validate(t, configFlag(t, text)), want)
+		expect.Equal(t, name, validate(t, configFlag(t, text)), want)
 	}
 }
 
@@ -119,7 +120,7 @@ func TestResourceAttributesReplaceThePathCheck(t *testing.T) {
 	for _, granted := range []string{"get", "create", "update", "patch", "delete", "*"} {
 		c := client(t, account(t, rule(granted, "apps", "deployments/debug", "app")).Token)
 		for method, verb := range verbs {
-			equal(t, method+" is allowed by "+granted, c.Do(method, r.url+"/any").Status == http.StatusOK, granted == verb || granted == "*")
+			expect.Equal(t, method+" is allowed by "+granted, c.Do(method, r.url+"/any").Status == http.StatusOK, granted == verb || granted == "*")
 		}
 	}
 }
@@ -136,7 +137,7 @@ func TestStaticRulesMatchEveryFieldThatTheyGive(t *testing.T) {
 	certified(t, "all").Expect(r.url+"/x", http.StatusOK)
 	certified(t, "none").Expect(r.url+"/x", http.StatusOK)
 	_, accessReviews := shared.T(t).Reviews(r.User)
-	equal(t, "SubjectAccessReviews", accessReviews, 0)
+	expect.Equal(t, "SubjectAccessReviews", accessReviews, 0)
 	for _, user := range append(fields, "path", "other") {
 		certified(t, user).Expect(r.url+"/x", http.StatusForbidden)
 	}

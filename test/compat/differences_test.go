@@ -14,7 +14,9 @@ import (
 	"time"
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
@@ -22,7 +24,7 @@ import (
 func firstGroups(t *testing.T, file, pattern string) []string {
 	t.Helper()
 	text, err := os.ReadFile(file)
-	ok(t, err)
+	must.Succeed(t, err)
 	var found []string
 	for _, match := range regexp.MustCompile(pattern).FindAllSubmatch(text, -1) {
 		found = append(found, string(match[1]))
@@ -63,7 +65,7 @@ func TestDifferences(t *testing.T) {
 		for _, p := range programs() {
 			t.Run(name+"/"+string(p), func(t *testing.T) {
 				t.Parallel()
-				equal(t, name, observe(t, p), map[program]any{theirs: their, ours: our}[p])
+				expect.Equal(t, name, observe(t, p), map[program]any{theirs: their, ours: our}[p])
 			})
 		}
 	}
@@ -76,7 +78,7 @@ func TestDifferences(t *testing.T) {
 	differs("ecdsa-self-signed", "RSA", "ECDSA", func(t *testing.T, p program) any {
 		r := p.start(t, "--tls-cert-file=", "--tls-private-key-file=")
 		conn, err := tls.Dial("tcp", r.address, &tls.Config{InsecureSkipVerify: true})
-		ok(t, err)
+		must.Succeed(t, err)
 		defer func() { _ = conn.Close() }()
 		return conn.ConnectionState().PeerCertificates[0].PublicKeyAlgorithm.String()
 	})
@@ -89,10 +91,10 @@ func TestDifferences(t *testing.T) {
 	differs("keeps-last-certificate", false, true, func(t *testing.T, p program) any {
 		certFile, keyFile := shared.CA.Server().Files(t)
 		r := p.start(t, "--tls-cert-file="+certFile, "--tls-private-key-file="+keyFile, "--tls-reload-interval=20ms")
-		ok(t, pki.WriteFile(certFile, shared.CA.Server().CertPEM))
+		must.Succeed(t, pki.WriteFile(certFile, shared.CA.Server().CertPEM))
 		r.WaitLog("private key does not match")
 		next := shared.CA.Server()
-		ok(t, next.Write(certFile, keyFile))
+		must.Succeed(t, next.Write(certFile, keyFile))
 		c := gate.NewClient(t, gate.ClientOptions{CA: shared.CA, NewConnections: true})
 		// Await gives up as soon as the process ends.
 		return r.Await(func() error {
@@ -157,7 +159,7 @@ func TestDifferences(t *testing.T) {
 	differs("header-timeout", true, false, func(t *testing.T, p program) any {
 		conn := p.start(t).dial(t)
 		fmt.Fprint(conn, "GET / HTTP/1.1\r\n")
-		ok(t, conn.SetDeadline(time.Now().Add(20*time.Second)))
+		must.Succeed(t, conn.SetDeadline(time.Now().Add(20*time.Second)))
 		_, err := io.ReadAll(conn)
 		return os.IsTimeout(err)
 	})
@@ -173,7 +175,7 @@ func TestDifferences(t *testing.T) {
 		forwarder, upstream := gate.NewUpstream(t, gate.UpstreamOptions{}), gate.NewUpstream(t, gate.UpstreamOptions{})
 		// Go uses no proxy for 127.0.0.1. This spelling reaches the same socket.
 		r := p.launch(t, []string{"HTTP_PROXY=" + forwarder.URL}, open, "--upstream="+strings.Replace(upstream.URL, "127.0.0.1", "0.0.0.0", 1))
-		ok(t, r.await())
+		must.Succeed(t, r.await())
 		client(t, "").Expect(r.url+"/open", http.StatusOK)
 		return len(forwarder.Requests())
 	})
@@ -198,7 +200,7 @@ func TestDifferences(t *testing.T) {
 		r.eventually(t, i.token(nil), http.StatusOK)
 		c := client(t, i.token(claims{"_claim_names": claims{"groups": "a"}, "_claim_sources": claims{"a": claims{"endpoint": i.URL + "/groups"}}}))
 		if p == theirs { // it refuses at first, while it looks up the second issuer
-			gate.Eventually(t, func() error { return c.Check(r.url+"/x", http.StatusOK) })
+			c.Await(r.url+"/x", http.StatusOK)
 		}
 		return c.Get(r.url + "/x").Status
 	})

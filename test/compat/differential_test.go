@@ -14,7 +14,9 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
 
@@ -49,7 +51,7 @@ func TestDifferential(t *testing.T) {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
 			m := model{setup: s, allowed: rememberRights(t)}
-			ok(t, yaml.Unmarshal([]byte(s.file), &m.configFile))
+			must.Succeed(t, yaml.Unmarshal([]byte(s.file), &m.configFile))
 			for _, p := range programs() {
 				exchange := p.startSetup(t, s, i)
 				random, forwarded, wrong := rand.New(rand.NewPCG(seed, uint64(n))), 0, 0
@@ -130,7 +132,7 @@ func (p program) startSetup(t *testing.T, s setup, i *issuer) func(request) outc
 	if s.plaintext {
 		proxy.address, proxy.url = plain, "http://"+plain
 	}
-	ok(t, proxy.await())
+	must.Succeed(t, proxy.await())
 	if s.oidc {
 		proxy.eventually(t, i.token(nil), http.StatusForbidden)
 	}
@@ -149,11 +151,11 @@ func (p program) startSetup(t *testing.T, s setup, i *issuer) func(request) outc
 func observe(t *testing.T, c *gate.Client, base string, upstream *gate.Upstream, r request) outcome {
 	t.Helper()
 	out, err := http.NewRequest(r.method, base+r.target.RequestURI(), strings.NewReader(r.body))
-	ok(t, err)
+	must.Succeed(t, err)
 	out.Host, out.Header = requestHost, r.header.Clone()
 	before := len(upstream.Requests())
 	response, err := c.Send(out)
-	ok(t, err)
+	must.Succeed(t, err)
 	result := outcome{Status: response.Status}
 	if response.Body == gate.UpstreamBody {
 		result.Reply = response.Body
@@ -161,7 +163,7 @@ func observe(t *testing.T, c *gate.Client, base string, upstream *gate.Upstream,
 	// A probe is the gate's own request, which callers share.
 	seen := slices.DeleteFunc(upstream.Requests()[before:], func(r gate.Request) bool { return r.Header.Get("User-Agent") == "rbacgate-probe" })
 	if len(seen) > 0 {
-		equal(t, "requests at the upstream", len(seen), 1)
+		expect.Equal(t, "requests at the upstream", len(seen), 1)
 		result.Seen = &seen[0]
 		result.Seen.Header.Del("Content-Length") // framing; the body is compared
 	}

@@ -10,7 +10,9 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/example"
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 // runExample starts an example's gate in front of a recording upstream.
@@ -20,7 +22,7 @@ func runExample(t *testing.T, name string, replacements ...string) running {
 	upstream := gate.NewUpstream(t, gate.UpstreamOptions{})
 	g := example.Apply(t, shared, name, append(replacements, "127.0.0.1:8080", upstream.Address)...).StartGate()
 	r := running{g, upstream, g.Address("default"), g.URL("default")}
-	equal(t, "warnings", strings.Join(g.Lines("level=WARN"), "\n"), "")
+	expect.Equal(t, "warnings", strings.Join(g.Lines("level=WARN"), "\n"), "")
 	return r
 }
 
@@ -43,8 +45,8 @@ func TestExamples(t *testing.T) {
 	t.Run("resource-attributes", func(t *testing.T) {
 		r := runExample(t, "resource-attributes")
 		reader := client(t, exampleToken(t, "reader", right{Verb: "get", Namespace: "web", Resource: "services", Subresource: "metrics", Name: "app"}))
-		equal(t, "body", reader.Expect(r.url+"/metrics", http.StatusOK).Body, gate.UpstreamBody)
-		equal(t, "POST", reader.Do(http.MethodPost, r.url+"/metrics").Status, http.StatusForbidden)
+		expect.Equal(t, "body", reader.Expect(r.url+"/metrics", http.StatusOK).Body, gate.UpstreamBody)
+		expect.Equal(t, "POST", reader.Do(http.MethodPost, r.url+"/metrics").Status, http.StatusForbidden)
 		client(t, shared.T(t).Caller("/metrics").Token).Expect(r.url+"/metrics", http.StatusForbidden)
 	})
 	t.Run("rewrites", func(t *testing.T) {
@@ -74,16 +76,16 @@ func TestExamples(t *testing.T) {
 		r := runExample(t, "oidc", "https://login.example.com", i.URL)
 		awaitRight(t, "", right{Verb: "get", Path: "/reports/1"}, "sso-analysts")
 		client(t, i.sign(key, claims{"groups": "analysts"})).Expect(r.url+"/reports/1", http.StatusOK)
-		equal(t, "user", r.upstream.Last().Header.Get("X-Remote-User"), "sso-ada@example.com")
+		expect.Equal(t, "user", r.upstream.Last().Header.Get("X-Remote-User"), "sso-ada@example.com")
 		client(t, i.sign(key, nil)).Expect(r.url+"/reports/1", http.StatusForbidden)
 	})
 	t.Run("grpc", func(t *testing.T) {
 		conn := dialGRPC(t, runExample(t, "grpc", "127.0.0.1:8080", serveEcho(t)).address, verified())
 		ctx := bearing(t, exampleToken(t, "grpc-client", right{Verb: "create", Path: echoMethod}))
 		reply, err := call(ctx, conn, echoMethod, "hello")
-		ok(t, err)
-		equal(t, "reply", reply, "hello")
+		must.Succeed(t, err)
+		expect.Equal(t, "reply", reply, "hello")
 		_, err = call(ctx, conn, "/echo.Echo/Shout", "hello")
-		equal(t, "another method", status.Code(err), codes.PermissionDenied)
+		expect.Equal(t, "another method", status.Code(err), codes.PermissionDenied)
 	})
 }

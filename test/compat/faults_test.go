@@ -16,7 +16,9 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
@@ -35,7 +37,7 @@ func TestOpenPathPassesNoForgedIdentity(t *testing.T) {
 	for _, enabled := range []string{"true", "false"} {
 		r := ours.start(t, "--ignore-paths=/open", "--auth-header-user-field-name=X-Who", "--auth-header-fields-enabled="+enabled)
 		for _, path := range []string{"/open", "/healthz", "/x"} {
-			equal(t, path, r.raw(t, "GET "+path, append(forged, bearer)...), http.StatusOK)
+			expect.Equal(t, path, r.raw(t, "GET "+path, append(forged, bearer)...), http.StatusOK)
 		}
 		expectNeverSeen(t, r.upstream, "forged")
 	}
@@ -50,10 +52,10 @@ func TestOpenPathPassesNoToken(t *testing.T) {
 		"Authorization: x\r\nAuthorization: Bearer " + token, "Proxy-Authorization: Bearer " + token, "X-Forwarded-Access-Token: " + token,
 		"Sec-WebSocket-Protocol: chat, base64url.bearer.authorization.k8s.io." + encoded,
 	} {
-		equal(t, "/healthz", r.raw(t, "GET /healthz", header), http.StatusOK)
-		equal(t, "/open", r.raw(t, "GET /open", header), http.StatusOK)
+		expect.Equal(t, "/healthz", r.raw(t, "GET /healthz", header), http.StatusOK)
+		expect.Equal(t, "/open", r.raw(t, "GET /open", header), http.StatusOK)
 	}
-	equal(t, "the other subprotocol", r.upstream.Last().Header.Get("Sec-WebSocket-Protocol"), "chat")
+	expect.Equal(t, "the other subprotocol", r.upstream.Last().Header.Get("Sec-WebSocket-Protocol"), "chat")
 	expectNeverSeen(t, r.upstream, token)
 	expectNeverSeen(t, r.upstream, encoded)
 }
@@ -77,9 +79,9 @@ func TestConnectionHeaderCannotRemoveTheIdentity(t *testing.T) {
 		"Connection: X-Remote-User", "Connection: keep-alive, x-remote-groups,X-REMOTE-USER", "Connection: close\r\nConnection: X-Remote-Groups",
 		"Connection: X-Forwarded-For", "Connection: Upgrade, X-Remote-User\r\nUpgrade: websocket",
 	} {
-		equal(t, header, r.raw(t, "GET /x", header, "Authorization: Bearer "+caller.Token), http.StatusOK)
+		expect.Equal(t, header, r.raw(t, "GET /x", header, "Authorization: Bearer "+caller.Token), http.StatusOK)
 		seen := r.upstream.Last().Header
-		equal(t, header, fmt.Sprint(seen["X-Remote-User"], seen["X-Remote-Groups"], seen["X-Forwarded-For"]),
+		expect.Equal(t, header, fmt.Sprint(seen["X-Remote-User"], seen["X-Remote-Groups"], seen["X-Forwarded-For"]),
 			"["+caller.User+"] [system:serviceaccounts|system:serviceaccounts:default|system:authenticated] [127.0.0.1]")
 	}
 }
@@ -128,7 +130,7 @@ func TestAllowAndIgnorePathsWorkTogether(t *testing.T) {
 	for path, want := range map[string][2]int{
 		"/metrics": {401, 200}, "/api/x": {401, 200}, "/healthz": {200, 200}, "/api/open": {200, 200}, "/other": {404, 404}, "/livez": {404, 404},
 	} {
-		equal(t, path, [2]int{client(t, "").Get(r.url + path).Status, allowed.Get(r.url + path).Status}, want)
+		expect.Equal(t, path, [2]int{client(t, "").Get(r.url + path).Status, allowed.Get(r.url + path).Status}, want)
 	}
 }
 
@@ -158,7 +160,7 @@ func TestUnreachableAPIServerIsNotABadToken(t *testing.T) {
 	} {
 		r := ours.start(t, kubeconfigAt(t, url), clientCA())
 		for _, c := range []*gate.Client{client(t, token), certified(t, "ada")} {
-			checks.Go(func() { equal(t, name, c.Check(r.url+"/x", http.StatusServiceUnavailable), nil) })
+			checks.Go(func() { expect.Equal(t, name, c.Check(r.url+"/x", http.StatusServiceUnavailable), nil) })
 		}
 	}
 	checks.Wait()
@@ -204,16 +206,16 @@ func TestCertificateMayBeWrittenBeforeItsKey(t *testing.T) {
 		"removed":           func(*pki.Cert) error { return os.Remove(keyFile) },
 	} {
 		next, warnings := shared.CA.Server(), len(r.Lines("keeping the last good"))
-		ok(t, halfWay(next))
-		ok(t, r.Await(func() error {
+		must.Succeed(t, halfWay(next))
+		must.Succeed(t, r.Await(func() error {
 			if len(r.Lines("keeping the last good")) == warnings {
 				return fmt.Errorf("%s: no warning", name)
 			}
 			return nil
 		}))
-		ok(t, check())
+		must.Succeed(t, check())
 		serving = next
-		ok(t, next.Write(certFile, keyFile))
+		must.Succeed(t, next.Write(certFile, keyFile))
 		gate.Eventually(t, check)
 	}
 }
@@ -223,9 +225,9 @@ func TestHEADNeedsTheVerbGet(t *testing.T) {
 	c := client(t, account(t, cluster.GetPaths("/x"), rbacv1.PolicyRule{Verbs: []string{"get"}, APIGroups: []string{""}, Resources: []string{"pods"}}).Token)
 	for _, text := range []string{"{}", "{resourceAttributes: {resource: pods}}", "{resourceAttributes: {resource: nodes}, static: [{resourceRequest: true, verb: get}]}"} {
 		r := ours.start(t, configFlag(t, "authorization: "+text))
-		equal(t, "HEAD with "+text, c.Do(http.MethodHead, r.url+"/x").Status, http.StatusOK)
-		equal(t, "method", r.upstream.Last().Method, http.MethodHead)
-		equal(t, "OPTIONS with "+text, c.Do(http.MethodOptions, r.url+"/x").Status, http.StatusForbidden)
+		expect.Equal(t, "HEAD with "+text, c.Do(http.MethodHead, r.url+"/x").Status, http.StatusOK)
+		expect.Equal(t, "method", r.upstream.Last().Method, http.MethodHead)
+		expect.Equal(t, "OPTIONS with "+text, c.Do(http.MethodOptions, r.url+"/x").Status, http.StatusForbidden)
 	}
 }
 
@@ -233,9 +235,9 @@ func TestHEADNeedsTheVerbGet(t *testing.T) {
 func (r running) knock(t *testing.T, text string) {
 	t.Helper()
 	conn, err := net.Dial("tcp", r.address)
-	ok(t, err)
+	must.Succeed(t, err)
 	defer func() { _ = conn.Close() }()
-	ok(t, conn.SetDeadline(time.Now().Add(proc.Timeout)))
+	must.Succeed(t, conn.SetDeadline(time.Now().Add(proc.Timeout)))
 	_, _ = io.WriteString(conn, text)
 	_ = conn.(*net.TCPConn).CloseWrite()
 	_, _ = io.Copy(io.Discard, conn)
@@ -257,7 +259,7 @@ func TestSilentConnectionsAreNotLogged(t *testing.T) {
 		}
 		return nil
 	})
-	equal(t, "new log lines", strings.TrimPrefix(r.Logs(), before), "")
+	expect.Equal(t, "new log lines", strings.TrimPrefix(r.Logs(), before), "")
 }
 
 // switching is an upstream that agrees to any upgrade.
@@ -281,7 +283,7 @@ func TestUpgradeCannotTunnelPastTheChecks(t *testing.T) {
 	} {
 		for path, want := range map[string]int{"/open": want, "/x": want, "/healthz": http.StatusOK} {
 			got := r.raw(t, "GET "+path, bearer, "Connection: Upgrade, HTTP2-Settings", "HTTP2-Settings: AAMAAABk", "Upgrade: "+protocol)
-			equal(t, protocol+" on "+path, got, want)
+			expect.Equal(t, protocol+" on "+path, got, want)
 		}
 	}
 	expectNeverSeen(t, upstream, "h2c")
@@ -293,7 +295,7 @@ func TestHeadersThatNeverFinishAreCutOff(t *testing.T) {
 	r, started := ours.start(t), time.Now()
 	var waiting sync.WaitGroup
 	watch := func(name string, conn net.Conn, first, everySecond string) {
-		ok(t, conn.SetDeadline(time.Now().Add(25*time.Second)))
+		must.Succeed(t, conn.SetDeadline(time.Now().Add(25*time.Second)))
 		go func() {
 			for _, err := io.WriteString(conn, first); err == nil && everySecond != ""; _, err = io.WriteString(conn, everySecond) {
 				time.Sleep(time.Second)
@@ -312,10 +314,10 @@ func TestHeadersThatNeverFinishAreCutOff(t *testing.T) {
 	watch("silent after the handshake", r.dial(t), "", "")
 	watch("second request", r.dial(t), "GET /healthz HTTP/1.1\r\nHost: app\r\n\r\n"+unfinished, "")
 	tcp, err := net.Dial("tcp", r.address)
-	ok(t, err)
+	must.Succeed(t, err)
 	watch("handshake", tcp, "\x16\x03\x01\x02\x00", "\x00")
 	h2, err := tls.Dial("tcp", r.address, &tls.Config{RootCAs: shared.CA.Pool(), NextProtos: []string{"h2"}})
-	ok(t, err)
+	must.Succeed(t, err)
 	const settings, openHeaders = "\x00\x00\x00\x04\x00\x00\x00\x00\x00", "\x00\x00\x01\x01\x00\x00\x00\x00\x01\x82"
 	watch("HTTP/2", h2, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"+settings+openHeaders, "")
 	waiting.Wait()

@@ -13,7 +13,9 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
 
@@ -41,10 +43,10 @@ func TestEveryFlagHasTheSameType(t *testing.T) {
 		}
 		for want := range strings.FieldsSeq(theirFlags) {
 			name, _, _ := strings.Cut(want, ":")
-			equal(t, string(p)+" --"+name, types[name], want)
+			expect.Equal(t, string(p)+" --"+name, types[name], want)
 		}
 		if p == theirs {
-			equal(t, "its flags, with --version", len(types), 38)
+			expect.Equal(t, "its flags, with --version", len(types), 38)
 		}
 	}
 }
@@ -67,10 +69,10 @@ func TestAllFlagsTogether(t *testing.T) {
 	c.Transport.Protocols.SetHTTP2(true)
 	c.Transport.TLSClientConfig.MaxVersion = tls.VersionTLS12
 	response := c.Expect(r.url+"/x", http.StatusOK)
-	equal(t, "protocol", response.Proto, "HTTP/1.1")
-	equal(t, "suite", response.TLS.CipherSuite, tls.TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384)
+	expect.Equal(t, "protocol", response.Proto, "HTTP/1.1")
+	expect.Equal(t, "suite", response.TLS.CipherSuite, tls.TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384)
 	seen := r.upstream.Last()
-	equal(t, "upstream saw", seen.Proto+" "+seen.Header.Get("Who")+" "+seen.Header.Get("Teams"), "HTTP/2.0 u:1815 g:a,g:b")
+	expect.Equal(t, "upstream saw", seen.Proto+" "+seen.Header.Get("Who")+" "+seen.Header.Get("Teams"), "HTTP/2.0 u:1815 g:a,g:b")
 	c.Expect("http://"+insecure+"/x", http.StatusOK)
 	client(t, "").Expect("http://"+insecure+"/x", http.StatusUnauthorized)
 	r.WaitLog("--insecure-listen-address", "without TLS")
@@ -82,17 +84,17 @@ func TestHTTP2FlagsReachTheClient(t *testing.T) {
 	for _, p := range programs() {
 		r := p.start(t, "--http2-max-concurrent-streams=7", "--http2-max-size=70000")
 		conn, err := tls.Dial("tcp", r.address, &tls.Config{RootCAs: shared.CA.Pool(), NextProtos: []string{"h2"}})
-		ok(t, err)
-		ok(t, conn.SetDeadline(time.Now().Add(proc.Timeout)))
+		must.Succeed(t, err)
+		must.Succeed(t, conn.SetDeadline(time.Now().Add(proc.Timeout)))
 		_, err = conn.Write([]byte(http2.ClientPreface))
-		ok(t, err)
+		must.Succeed(t, err)
 		framer := http2.NewFramer(conn, conn)
-		ok(t, framer.WriteSettings())
+		must.Succeed(t, framer.WriteSettings())
 		frame, err := framer.ReadFrame()
-		ok(t, err)
+		must.Succeed(t, err)
 		for id, want := range map[http2.SettingID]uint32{http2.SettingMaxConcurrentStreams: 7, http2.SettingMaxFrameSize: 70000, http2.SettingInitialWindowSize: 70000} {
 			got, _ := frame.(*http2.SettingsFrame).Value(id)
-			equal(t, string(p)+" "+id.String(), got, want)
+			expect.Equal(t, string(p)+" "+id.String(), got, want)
 		}
 		_ = conn.Close()
 	}

@@ -8,7 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 func expectNeverSeen(t *testing.T, upstream *gate.Upstream, text string) {
@@ -28,7 +30,7 @@ func TestIdentityHeadersReplaceTheCallers(t *testing.T) {
 		c := gate.NewClient(t, gate.ClientOptions{CA: shared.CA, Cert: shared.CA.Client("Zoë Ada", "ops"), HTTP2: http2})
 		c.Expect(r.url+"/x", http.StatusOK, "X-Who", "forged", "X-Who", "forged", "X_Who", "forged", "X-Teams", "forged", "x_teams", "forged", "X-Remote-User", "forged")
 		seen := r.upstream.Last().Header
-		equal(t, "identity", fmt.Sprint(seen.Values("X-Who"), seen.Values("x_teams")), "[Zoë Ada] [ops|system:authenticated]")
+		expect.Equal(t, "identity", fmt.Sprint(seen.Values("X-Who"), seen.Values("x_teams")), "[Zoë Ada] [ops|system:authenticated]")
 	}
 	expectNeverSeen(t, r.upstream, "forged")
 }
@@ -48,8 +50,8 @@ func TestIdentityHeadersCannotBeAmbiguous(t *testing.T) {
 		{single, "ada\r\nX-Remote-Groups: ops", "dev"},
 		{double, "ada", "dev-"}, // "dev---system:authenticated" splits into other names
 	} {
-		equal(t, fmt.Sprintf("%q in %q", c.user, c.group), certified(t, c.user, c.group).Get(c.proxy.url+"/x").Status, http.StatusBadRequest)
-		equal(t, "forwarded", len(c.proxy.upstream.Requests()), 0)
+		expect.Equal(t, fmt.Sprintf("%q in %q", c.user, c.group), certified(t, c.user, c.group).Get(c.proxy.url+"/x").Status, http.StatusBadRequest)
+		expect.Equal(t, "forwarded", len(c.proxy.upstream.Requests()), 0)
 	}
 	certified(t, "auth0|ada", "dev").Expect(single.url+"/x", http.StatusOK)
 	certified(t, "ada", "a|b").Expect(double.url+"/x", http.StatusOK)
@@ -68,10 +70,10 @@ func TestIdentityCannotComeInTrailers(t *testing.T) {
 	r := ours.start(t, "--upstream="+upstream.URL, "--ignore-paths=/open", "--auth-header-fields-enabled")
 	for _, http2 := range []bool{false, true} {
 		request, err := http.NewRequest(http.MethodPost, r.url+"/open", io.NopCloser(strings.NewReader("body")))
-		ok(t, err)
+		must.Succeed(t, err)
 		request.Trailer = http.Header{"X-Remote-User": {"forged"}}
 		response, err := gate.NewClient(t, gate.ClientOptions{CA: shared.CA, HTTP2: http2}).Send(request)
-		ok(t, err)
-		equal(t, "body and number of trailers", response.Body, "body 0")
+		must.Succeed(t, err)
+		expect.Equal(t, "body and number of trailers", response.Body, "body 0")
 	}
 }

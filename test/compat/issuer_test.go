@@ -15,6 +15,7 @@ import (
 	jose "github.com/go-jose/go-jose/v4"
 
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
@@ -49,7 +50,7 @@ func newKey() signingKey { return signingKey{rand.Text(), jose.ES256, pki.NewKey
 func newRSAKey(t *testing.T) signingKey {
 	t.Helper()
 	private, err := rsa.GenerateKey(rand.Reader, 2048)
-	ok(t, err)
+	must.Succeed(t, err)
 	return signingKey{rand.Text(), jose.RS256, private}
 }
 
@@ -98,13 +99,13 @@ func (i *issuer) sign(key signingKey, changes claims) string {
 	maps.Copy(all, changes)
 	maps.DeleteFunc(all, func(_ string, value any) bool { return value == omitted{} })
 	payload, err := json.Marshal(all)
-	ok(i.t, err)
+	must.Succeed(i.t, err)
 	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: key.algorithm, Key: jose.JSONWebKey{Key: key.private, KeyID: key.id}}, nil)
-	ok(i.t, err)
+	must.Succeed(i.t, err)
 	signed, err := signer.Sign(payload)
-	ok(i.t, err)
+	must.Succeed(i.t, err)
 	token, err := signed.CompactSerialize()
-	ok(i.t, err)
+	must.Succeed(i.t, err)
 	return token
 }
 

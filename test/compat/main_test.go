@@ -20,6 +20,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
@@ -81,7 +82,7 @@ func (r running) await() error {
 func (p program) start(t *testing.T, args ...string) running {
 	t.Helper()
 	r := p.launch(t, nil, args...)
-	ok(t, r.await())
+	must.Succeed(t, r.await())
 	return r
 }
 
@@ -89,9 +90,9 @@ func (p program) start(t *testing.T, args ...string) running {
 func (r running) dial(t *testing.T) net.Conn {
 	t.Helper()
 	conn, err := tls.Dial("tcp", r.address, &tls.Config{RootCAs: shared.CA.Pool()})
-	ok(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	ok(t, conn.SetDeadline(time.Now().Add(proc.Timeout)))
+	must.Succeed(t, conn.SetDeadline(time.Now().Add(proc.Timeout)))
 	return conn
 }
 
@@ -100,9 +101,9 @@ func (r running) raw(t *testing.T, target string, lines ...string) int {
 	t.Helper()
 	conn := r.dial(t)
 	_, err := io.WriteString(conn, strings.Join(slices.Concat([]string{target + " HTTP/1.1", "Host: app"}, lines), "\r\n")+"\r\n\r\n")
-	ok(t, err)
+	must.Succeed(t, err)
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	ok(t, err)
+	must.Succeed(t, err)
 	_ = conn.Close()
 	_ = response.Body.Close()
 	return response.StatusCode
@@ -144,8 +145,8 @@ func tenant(t *testing.T, namespaces ...string) cluster.Account {
 		shared.T(t).ServiceAccount(namespace, "default", cluster.TokenOptions{}) // makes the namespace
 		base, metadata := "/apis/rbac.authorization.k8s.io/v1/namespaces/"+namespace, map[string]string{"name": caller.Name}
 		rule := rbacv1.PolicyRule{Verbs: []string{"get", "create"}, APIGroups: []string{"*"}, Resources: []string{"pods"}}
-		ok(t, shared.Client.Create(t.Context(), base+"/roles", map[string]any{"metadata": metadata, "rules": []any{rule}}, nil))
-		ok(t, shared.Client.Create(t.Context(), base+"/rolebindings", map[string]any{
+		must.Succeed(t, shared.Client.Create(t.Context(), base+"/roles", map[string]any{"metadata": metadata, "rules": []any{rule}}, nil))
+		must.Succeed(t, shared.Client.Create(t.Context(), base+"/rolebindings", map[string]any{
 			"metadata": metadata, "subjects": []any{cluster.User(caller.User)}, "roleRef": rbacv1.RoleRef{Kind: "Role", Name: caller.Name},
 		}, nil))
 		awaitRight(t, caller.User, right{Verb: "get", Resource: "pods", Namespace: namespace})
@@ -157,25 +158,11 @@ func tenant(t *testing.T, namespaces ...string) cluster.Account {
 func send(t *testing.T, c *gate.Client, method, url, body string, headers ...string) gate.Response {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
-	ok(t, err)
+	must.Succeed(t, err)
 	for pair := range slices.Chunk(headers, 2) {
 		request.Header.Add(pair[0], pair[1])
 	}
 	response, err := c.Send(request)
-	ok(t, err)
+	must.Succeed(t, err)
 	return response
-}
-
-func ok(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("unexpected error: %v", err)
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%.200s: got %v, want %v", what, got, want)
-	}
 }

@@ -15,7 +15,9 @@ import (
 	jose "github.com/go-jose/go-jose/v4"
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
@@ -35,7 +37,7 @@ func (r running) whoIs(t *testing.T, token string) string {
 func (r running) eventually(t *testing.T, token string, status int) {
 	t.Helper()
 	c := client(t, token)
-	gate.Eventually(t, func() error { return c.Check(r.url+"/x", status) })
+	c.Await(r.url+"/x", status)
 }
 
 // kube-rbac-proxy uses the API server's authenticator, so its column checks our reading of the rules.
@@ -78,7 +80,7 @@ func TestOIDCClaims(t *testing.T) {
 			"prefixes":               {bySubject, claims{"roles": []string{"a", "b"}, "groups": "c"}, "sso:1815 role:a|role:b"},
 			"email is not the name":  {bySubject, claims{"email_verified": false}, "sso:1815"},
 		} {
-			equal(t, string(p)+": "+name, c.proxy.whoIs(t, i.token(c.changes)), c.want)
+			expect.Equal(t, string(p)+": "+name, c.proxy.whoIs(t, i.token(c.changes)), c.want)
 		}
 	}
 }
@@ -94,7 +96,7 @@ func TestOIDCSignatures(t *testing.T) {
 	byFlag := ours.start(t, i.flags(admitAll(t), "--oidc-sign-alg=PS384", "-v=10")...)
 
 	publicKey, err := x509.MarshalPKIXPublicKey(rsaKey.private.(crypto.Signer).Public())
-	ok(t, err)
+	must.Succeed(t, err)
 	good, other := strings.Split(i.token(nil), "."), strings.Split(i.token(claims{"email": "root"}), ".")
 	for name, c := range map[string]struct {
 		token             string
@@ -116,14 +118,14 @@ func TestOIDCSignatures(t *testing.T) {
 		"an empty name":         {i.token(claims{"email": ""}), 401, 401},
 		"a signature cut short": {good[0] + "." + good[1] + "." + good[2][:40], 401, 401},
 	} {
-		equal(t, name+", by default", client(t, c.token).Get(byDefault.url+"/x").Status, c.byDefault)
-		equal(t, name+", with --oidc-sign-alg", client(t, c.token).Get(byFlag.url+"/x").Status, c.byFlag)
+		expect.Equal(t, name+", by default", client(t, c.token).Get(byDefault.url+"/x").Status, c.byDefault)
+		expect.Equal(t, name+", with --oidc-sign-alg", client(t, c.token).Get(byFlag.url+"/x").Status, c.byFlag)
 		if strings.Contains(byFlag.Logs(), c.token) {
 			t.Errorf("%s: the token is in the log", name)
 		}
 	}
 	tokenReviews, _ := shared.T(t).Reviews(byFlag.User)
-	equal(t, "TokenReviews", tokenReviews, 0)
+	expect.Equal(t, "TokenReviews", tokenReviews, 0)
 }
 
 func TestOIDCUsersAndGroupsAreAuthorizedByRBAC(t *testing.T) {
@@ -238,7 +240,7 @@ func TestOIDCIssuerDownAtStart(t *testing.T) {
 				close(late)
 			}
 			r.WaitLog("the OIDC issuer is unavailable")
-			equal(t, "requests without TLS", len(plain.Requests()), 0)
+			expect.Equal(t, "requests without TLS", len(plain.Requests()), 0)
 			i.override.Store(nil)
 			r.eventually(t, i.token(nil), http.StatusOK)
 		})
@@ -262,7 +264,7 @@ func TestOIDCReloadsItsCA(t *testing.T) {
 	r := ours.start(t, i.flags(admitAll(t), "--oidc-ca-file="+file, "--tls-reload-interval=50ms")...)
 	client(t, i.token(nil)).Expect(r.url+"/x", http.StatusServiceUnavailable)
 	r.WaitLog("unknown authority")
-	ok(t, os.Rename(i.caFile, file))
+	must.Succeed(t, os.Rename(i.caFile, file))
 	r.eventually(t, i.token(nil), http.StatusOK)
 }
 
@@ -286,5 +288,5 @@ func TestOIDCFlagsAreChecked(t *testing.T) {
 	expectWarning(t, validate(t, i.flags()...), "--oidc-groups-prefix")
 	expectWarning(t, validate(t, i.flags("--auth-token-audiences=a")...), "has no effect with --oidc-issuer")
 	expectWarning(t, validate(t, "--oidc-clientID=a"), "--oidc-issuer: is not set")
-	equal(t, "requests by validate", len(i.Requests()), 0)
+	expect.Equal(t, "requests by validate", len(i.Requests()), 0)
 }

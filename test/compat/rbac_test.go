@@ -7,6 +7,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 // right is a verb on a path or, with no path, on a resource. Its fields are
@@ -27,7 +28,7 @@ func hasRight(t *testing.T, user string, groups []string, r right) bool {
 			Verb: r.Verb, Namespace: r.Namespace, Group: r.APIGroup, Resource: r.Resource, Subresource: r.Subresource, Name: r.Name,
 		}
 	}
-	ok(t, shared.Client.Create(t.Context(), "/apis/authorization.k8s.io/v1/subjectaccessreviews", review, &review))
+	must.Succeed(t, shared.Client.Create(t.Context(), "/apis/authorization.k8s.io/v1/subjectaccessreviews", review, &review))
 	return review.Status.Allowed
 }
 

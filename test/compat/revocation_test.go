@@ -19,7 +19,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 const shortLived = "--authorized-cache-ttl=1s"
@@ -55,7 +57,7 @@ func openUpload(t *testing.T, token string, http2 bool, flags []string) (running
 	body, sender := io.Pipe()
 	t.Cleanup(func() { _ = sender.Close() })
 	request, err := http.NewRequestWithContext(bearing(t, token), http.MethodPost, r.url+"/upload", body)
-	ok(t, err)
+	must.Succeed(t, err)
 	go func() {
 		response, err := gate.NewClient(t, gate.ClientOptions{CA: shared.CA, Token: token, HTTP2: http2}).Send(request)
 		_ = body.Close()
@@ -139,7 +141,7 @@ func TestStreamsEndWithTheirPermissionAndNotInAnOutage(t *testing.T) {
 	}
 	expectFlowing("after the revocation", spared)
 	for _, r := range proxies {
-		equal(t, "records of a refusal", len(r.Lines("refused")), 1)
+		expect.Equal(t, "records of a refusal", len(r.Lines("refused")), 1)
 	}
 	gate.Eventually(t, func() error {
 		events, err := os.ReadFile(audit)
@@ -195,8 +197,8 @@ func TestBrowsersWebSocketToken(t *testing.T) {
 			if response == nil {
 				t.Fatal(err)
 			}
-			if equal(t, string(p)+" with "+protocols, response.StatusCode, want); conn != nil {
-				equal(t, "the upstream's subprotocols", fmt.Sprint(upstream.Last().Header.Values("Sec-Websocket-Protocol")), "[echo]")
+			if expect.Equal(t, string(p)+" with "+protocols, response.StatusCode, want); conn != nil {
+				expect.Equal(t, "the upstream's subprotocols", fmt.Sprint(upstream.Last().Header.Values("Sec-Websocket-Protocol")), "[echo]")
 				_ = conn.CloseNow()
 			}
 		}

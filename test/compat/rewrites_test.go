@@ -8,6 +8,7 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 )
 
@@ -49,14 +50,14 @@ func TestRewritesAuthorizeEveryValue(t *testing.T) {
 	} {
 		before := len(r.upstream.Requests())
 		what := fmt.Sprint(c.query, c.headers)
-		equal(t, what, r.raw(t, "GET /api?"+c.query, append(c.headers, bearer)...), c.want)
-		equal(t, what+" is forwarded", len(r.upstream.Requests()) > before, c.want == http.StatusOK)
+		expect.Equal(t, what, r.raw(t, "GET /api?"+c.query, append(c.headers, bearer)...), c.want)
+		expect.Equal(t, what+" is forwarded", len(r.upstream.Requests()) > before, c.want == http.StatusOK)
 		if c.want == http.StatusOK {
-			equal(t, "URI", r.upstream.Last().URI, "/api?"+c.query)
-			equal(t, what+": header values", len(r.upstream.Last().Header["X-Namespace"]), len(c.headers))
+			expect.Equal(t, "URI", r.upstream.Last().URI, "/api?"+c.query)
+			expect.Equal(t, what+": header values", len(r.upstream.Last().Header["X-Namespace"]), len(c.headers))
 		}
 	}
-	equal(t, "no credential and no value", r.raw(t, "GET /api"), http.StatusUnauthorized)
+	expect.Equal(t, "no credential and no value", r.raw(t, "GET /api"), http.StatusUnauthorized)
 }
 
 func TestRewritesFillEveryAttribute(t *testing.T) {
@@ -67,7 +68,7 @@ func TestRewritesFillEveryAttribute(t *testing.T) {
 	c := client(t, account(t, rbacv1.PolicyRule{Verbs: []string{"get"}, APIGroups: []string{"cat.io"}, Resources: []string{"cats/cat"}, ResourceNames: []string{"cat-cat"}}).Token)
 	c.Expect(r.url+"/?v=cat", http.StatusOK)
 	_, denial, _ := strings.Cut(c.Expect(r.url+"/?v=dog", http.StatusForbidden).Body, " cannot ")
-	equal(t, "denial", denial, `get resource "dogs/dog" named "dog-dog" in API group "dog.io" in the namespace "n-dog"`+"\n")
+	expect.Equal(t, "denial", denial, `get resource "dogs/dog" named "dog-dog" in API group "dog.io" in the namespace "n-dog"`+"\n")
 }
 
 func TestRewritesAreBounded(t *testing.T) {
@@ -82,10 +83,10 @@ func TestRewritesAreBounded(t *testing.T) {
 	c.Expect(r.url+"/?namespace="+strings.Repeat("n", 513), http.StatusBadRequest)
 	c.Expect(r.url+"/?"+strings.Repeat("a&", 1000)+"namespace=n0", http.StatusBadRequest)
 	_, reviews := shared.T(t).Reviews(r.User)
-	equal(t, "reviews for refused requests", reviews, 0)
+	expect.Equal(t, "reviews for refused requests", reviews, 0)
 
 	// On a busy machine, 256 reviews can take longer than one request may.
-	gate.Eventually(t, func() error { return c.Check(r.url+"/?"+query.String()+query.String(), http.StatusOK) })
+	c.Await(r.url+"/?"+query.String()+query.String(), http.StatusOK)
 	gate.Eventually(t, func() error {
 		if _, reviews := shared.T(t).Reviews(r.User); reviews < 256 || reviews >= 512 {
 			return fmt.Errorf("%d reviews for 256 values given twice", reviews)
@@ -103,22 +104,22 @@ func TestRewritesRefuseWhatAnUpstreamCouldReadDifferently(t *testing.T) {
 		"namespace=a,c", "namespace=a%7Cc", "namespace=a+c", "namespace=a%26namespace%3Dc", "namespace=a%00", "namespace=a%0Ac", "namespace=%2563", "namespace=%FF",
 		"Namespace=c", "name%C5%BFpace=c", "namespace[]=c", "namespace%5B0%5D=c", "[namespace]=c", "+namespace=c", "namespace%00x=c", "n%2561mespace=c",
 	} {
-		equal(t, more, r.raw(t, "GET /api?namespace=a&"+more, bearer), http.StatusBadRequest)
+		expect.Equal(t, more, r.raw(t, "GET /api?namespace=a&"+more, bearer), http.StatusBadRequest)
 	}
 	for _, header := range []string{"X-Namespace: a, c", "X-Namespace:", "X-Namespace: a\r\n c", "X-Namespace: a;c"} {
-		equal(t, header, r.raw(t, "GET /api?namespace=a", bearer, header), http.StatusBadRequest)
+		expect.Equal(t, header, r.raw(t, "GET /api?namespace=a", bearer, header), http.StatusBadRequest)
 	}
-	equal(t, "forwarded", len(r.upstream.Requests()), 0)
+	expect.Equal(t, "forwarded", len(r.upstream.Requests()), 0)
 }
 
 func TestRewritesHeaderArrivesAsAuthorized(t *testing.T) {
 	t.Parallel()
 	r := ours.start(t, configFlag(t, tenancy), "--ignore-paths=/open")
 	bearer := "Authorization: Bearer " + tenant(t, "a").Token
-	equal(t, "status", r.raw(t, "GET /api", bearer, "X-Namespace: a", "Connection: X-Namespace",
+	expect.Equal(t, "status", r.raw(t, "GET /api", bearer, "X-Namespace: a", "Connection: X-Namespace",
 		"X_Namespace: forged", "x.namespace: forged", "Grpc-Metadata-X-Namespace: forged"), http.StatusOK)
-	equal(t, "X-Namespace", fmt.Sprint(r.upstream.Last().Header["X-Namespace"]), "[a]")
-	equal(t, "status on an open path", r.raw(t, "GET /open", "X-Namespace: forged"), http.StatusOK)
+	expect.Equal(t, "X-Namespace", fmt.Sprint(r.upstream.Last().Header["X-Namespace"]), "[a]")
+	expect.Equal(t, "status on an open path", r.raw(t, "GET /open", "X-Namespace: forged"), http.StatusOK)
 	expectNeverSeen(t, r.upstream, "forged")
 }
 
@@ -145,12 +146,12 @@ func TestRewritesCheckForms(t *testing.T) {
 		{form, "query=" + strings.Repeat("x", 1<<20-5), 413},
 	} {
 		before, what := len(r.upstream.Requests()), tc.contentType+" "+tc.body
-		equal(t, what, send(t, c, http.MethodPost, r.url+"/api?namespace=a", tc.body, "Content-Type", tc.contentType).Status, tc.want)
-		equal(t, what+" is forwarded", len(r.upstream.Requests()) > before, tc.want == http.StatusOK)
+		expect.Equal(t, what, send(t, c, http.MethodPost, r.url+"/api?namespace=a", tc.body, "Content-Type", tc.contentType).Status, tc.want)
+		expect.Equal(t, what+" is forwarded", len(r.upstream.Requests()) > before, tc.want == http.StatusOK)
 		if tc.want == http.StatusOK {
-			equal(t, "body", r.upstream.Last().Body, tc.body)
+			expect.Equal(t, "body", r.upstream.Last().Body, tc.body)
 		}
 	}
 	compressed := send(t, c, http.MethodPost, r.url+"/api?namespace=a", "opaque", "Content-Type", form, "Content-Encoding", "gzip")
-	equal(t, "a compressed form", compressed.Status, http.StatusBadRequest)
+	expect.Equal(t, "a compressed form", compressed.Status, http.StatusBadRequest)
 }

@@ -22,7 +22,9 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
 
@@ -52,7 +54,7 @@ func echo(_ any, stream grpc.ServerStream) error {
 func listenOnLoopback(t *testing.T) net.Listener {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	ok(t, err)
+	must.Succeed(t, err)
 	return listener
 }
 
@@ -69,7 +71,7 @@ func serveEcho(t *testing.T, options ...grpc.ServerOption) string {
 func dialGRPC(t *testing.T, address string, transport credentials.TransportCredentials) *grpc.ClientConn {
 	t.Helper()
 	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(transport), grpc.WithNoProxy())
-	ok(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
@@ -108,7 +110,7 @@ func (s stream) expectEcho(t *testing.T, name, text string) {
 func openGRPC(ctx context.Context, t *testing.T, conn *grpc.ClientConn) (stream, grpc.ClientStream) {
 	t.Helper()
 	s, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, echoMethod)
-	ok(t, err)
+	must.Succeed(t, err)
 	return stream{
 		send: func(text string) error { return s.SendMsg(wrapperspb.String(text)) },
 		receive: func() (string, error) {
@@ -137,32 +139,32 @@ func TestGRPC(t *testing.T) {
 				return fmt.Sprintf("%q", [][]string{md["user"], md["token"], md["data-bin"]})
 			}
 			_, err := call(bearing(t, "junk"), conn, echoMethod, "hello")
-			equal(t, "a bad token", status.Code(err), codes.Unauthenticated)
+			expect.Equal(t, "a bad token", status.Code(err), codes.Unauthenticated)
 			_, err = call(bearing(t, shared.T(t).Caller().Token), conn, echoMethod, "hello")
-			equal(t, "no permission", status.Code(err), codes.PermissionDenied)
+			expect.Equal(t, "no permission", status.Code(err), codes.PermissionDenied)
 
 			var trailer metadata.MD
 			reply, err := call(ctx, conn, echoMethod, "hello", grpc.Trailer(&trailer))
-			ok(t, err)
-			equal(t, "unary reply", reply+show(trailer), "hello"+wantTrailer)
+			must.Succeed(t, err)
+			expect.Equal(t, "unary reply", reply+show(trailer), "hello"+wantTrailer)
 			// An early flush would split a trailers-only reply, but only now and then.
 			for range 100 {
 				_, err = call(ctx, conn, echoMethod, "fail", grpc.Trailer(&trailer))
-				equal(t, "trailers-only reply", fmt.Sprint(err, show(trailer)), "rpc error: code = AlreadyExists desc = as asked: 100%"+wantTrailer)
+				expect.Equal(t, "trailers-only reply", fmt.Sprint(err, show(trailer)), "rpc error: code = AlreadyExists desc = as asked: 100%"+wantTrailer)
 			}
 
 			s, raw := openGRPC(ctx, t, conn)
 			s.expectEcho(t, "stream", "one")
 			s.expectEcho(t, "stream", strings.Repeat("large", 600_000))
-			ok(t, raw.CloseSend())
+			must.Succeed(t, raw.CloseSend())
 			_, err = s.receive()
-			equal(t, "the stream's end", fmt.Sprint(err, show(raw.Trailer())), "EOF"+wantTrailer)
+			expect.Equal(t, "the stream's end", fmt.Sprint(err, show(raw.Trailer())), "EOF"+wantTrailer)
 
 			s, _ = openGRPC(ctx, t, conn)
 			s.expectEcho(t, "stream", "one")
-			ok(t, s.send("fail"))
+			must.Succeed(t, s.send("fail"))
 			_, err = s.receive()
-			equal(t, "an error while the caller's half is open", status.Code(err), codes.AlreadyExists)
+			expect.Equal(t, "an error while the caller's half is open", status.Code(err), codes.AlreadyExists)
 		})
 	}
 }
@@ -218,7 +220,7 @@ func TestWebSocket(t *testing.T) {
 		r := ours.start(t, flags...)
 		openWebSocket(t, r, token).expectEcho(t, fmt.Sprint(flags), "hello")
 		_, code := dialWebSocket(t, r, shared.T(t).Caller().Token)
-		equal(t, "no permission", code, http.StatusForbidden)
+		expect.Equal(t, "no permission", code, http.StatusForbidden)
 	}
 	expectNeverSeen(t, plain, token)
 }
@@ -251,7 +253,7 @@ func openEvents(t *testing.T, token string, http2 bool, flags []string) (running
 	}})
 	r := ours.start(t, append(flags, "--upstream="+source.URL)...)
 	request, err := http.NewRequestWithContext(bearing(t, token), http.MethodGet, r.url+"/events", http.NoBody)
-	ok(t, err)
+	must.Succeed(t, err)
 	request.Header.Set("Authorization", "Bearer "+token)
 	// A reconnection would hide a cut.
 	events := sse.Client{HTTPClient: gate.NewClient(t, gate.ClientOptions{CA: shared.CA, HTTP2: http2}).HTTP, Backoff: sse.Backoff{MaxRetries: -1}}
@@ -302,7 +304,7 @@ func TestStreamsOutliveTheTimeoutsAndEndAtShutdown(t *testing.T) {
 		s.expectEcho(t, name, "after")
 	}
 	for _, r := range proxies {
-		equal(t, "exit code", r.Stop(), 0)
+		expect.Equal(t, "exit code", r.Stop(), 0)
 	}
 	for name, s := range streams {
 		if _, err := s.receive(); err == nil || errors.Is(err, context.DeadlineExceeded) || status.Code(err) == codes.DeadlineExceeded {

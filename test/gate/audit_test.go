@@ -14,7 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
 
@@ -24,7 +26,7 @@ const auditMetric = "rbacgate_audit_events_total"
 func auditEvents(t *testing.T, path string) (events []auditv1.Event) {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	must(t, err)
+	must.Succeed(t, err)
 	for line := range strings.Lines(string(text)) {
 		var event auditv1.Event
 		decoder := json.NewDecoder(strings.NewReader(line))
@@ -63,12 +65,12 @@ func TestAuditLogNeverSamplesKnownCallers(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "audit.log")
 	s := serve(t, "--audit-log-path="+path)
 	allowed, denied := shared.T(t).Caller("/metrics"), shared.T(t).Caller("/other")
-	must(t, getMany(withToken(t, allowed.Token), s.url+"/metrics?key=hidden", 5000, 200))
-	must(t, os.Rename(path, path+".1"))
+	must.Succeed(t, getMany(withToken(t, allowed.Token), s.url+"/metrics?key=hidden", 5000, 200))
+	must.Succeed(t, os.Rename(path, path+".1"))
 	var refusals errgroup.Group
 	refusals.Go(func() error { return getMany(withToken(t, denied.Token), s.url+"/metrics", 2500, 403) })
 	refusals.Go(func() error { return getMany(withToken(t, "hidden"), s.url+"/metrics", 2500, 401) })
-	must(t, refusals.Wait())
+	must.Succeed(t, refusals.Wait())
 	if code := s.Stop(); code != 0 {
 		t.Fatalf("exit code %d", code)
 	}
@@ -82,10 +84,10 @@ func TestAuditLogNeverSamplesKnownCallers(t *testing.T) {
 	if len(events) != 7500+counts[" unauthenticated"] || len(ids) != len(events) || counts[allowed.User+" allowed"] != 5000 || counts[denied.User+" denied"] != 2500 || counts[" unauthenticated"] < 100 {
 		t.Fatalf("%d events with %d IDs: %v", len(events), len(ids), counts)
 	}
-	expectText(t, events[4999].Annotations["authorization.k8s.io/reason"], "RBAC: allowed by ClusterRoleBinding") // from the cache
+	expect.Contains(t, events[4999].Annotations["authorization.k8s.io/reason"], "RBAC: allowed by ClusterRoleBinding") // from the cache
 	for _, name := range []string{path + ".1", path} {
 		text, err := os.ReadFile(name)
-		must(t, err)
+		must.Succeed(t, err)
 		for _, secret := range []string{"hidden", allowed.Token, denied.Token} {
 			if strings.Contains(string(text), secret) {
 				t.Errorf("%s has %.20s", name, secret)
@@ -100,7 +102,7 @@ func TestFullDiskUnderTheAuditLog(t *testing.T) {
 	t.Parallel()
 	client := reader(t, "/metrics")
 	s, own := serveWithEndpoints(t, "--audit-log-path=/dev/full")
-	must(t, getMany(client, s.url+"/metrics", 100, 200))
+	must.Succeed(t, getMany(client, s.url+"/metrics", 100, 200))
 	awaitAudited(t, client, own, "dropped", 100)
 	s.WaitLog("dropping audit events", "no space left")
 
@@ -108,11 +110,11 @@ func TestFullDiskUnderTheAuditLog(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "audit.log")
 	s, own = serveWithEndpoints(t, "--audit-log-path="+path)
 	var roomy unix.Rlimit
-	must(t, unix.Prlimit(s.PID(), unix.RLIMIT_FSIZE, nil, &roomy))
-	must(t, unix.Prlimit(s.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 5000, Max: roomy.Max}, nil))
-	must(t, getMany(client, s.url+"/metrics", 100, 200))
+	must.Succeed(t, unix.Prlimit(s.PID(), unix.RLIMIT_FSIZE, nil, &roomy))
+	must.Succeed(t, unix.Prlimit(s.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 5000, Max: roomy.Max}, nil))
+	must.Succeed(t, getMany(client, s.url+"/metrics", 100, 200))
 	awaitAudited(t, client, own, "dropped", 90)
-	must(t, unix.Prlimit(s.PID(), unix.RLIMIT_FSIZE, &roomy, nil))
+	must.Succeed(t, unix.Prlimit(s.PID(), unix.RLIMIT_FSIZE, &roomy, nil))
 	client.Expect(s.url+"/afterwards", 403)
 	s.Stop()
 	if events := auditEvents(t, path); len(events) < 2 || events[len(events)-1].RequestURI != "/afterwards" {
@@ -123,24 +125,24 @@ func TestFullDiskUnderTheAuditLog(t *testing.T) {
 func TestAuditLogOnAPipeThatNobodyReads(t *testing.T) {
 	t.Parallel()
 	output, input, err := os.Pipe()
-	must(t, err)
+	must.Succeed(t, err)
 	port := proc.FreePort()
 	_, flags := gate.Credentials(t, shared)
 	cmd := gate.Command(t, append(flags, "--audit-log-path=-", "--secure-listen-address=127.0.0.1:0",
 		"--upstream="+gate.NewUpstream(t, gate.UpstreamOptions{}).URL, fmt.Sprint("--proxy-endpoints-port=", port))...)
 	cmd.Stdout = input
 	g := gate.StartCommand(t, cmd)
-	must(t, input.Close())
+	must.Succeed(t, input.Close())
 	client, own := reader(t, "/metrics", "/long/*"), g.URL("proxy-endpoints")
 
 	// At over 2 kB an event, that is more than the queue and the pipe hold.
-	must(t, getMany(client, g.URL("default")+"/long/"+strings.Repeat("a", 1100), 3000, 200))
+	must.Succeed(t, getMany(client, g.URL("default")+"/long/"+strings.Repeat("a", 1100), 3000, 200))
 	awaitAudited(t, client, own, "dropped", 1)
 	var first auditv1.Event
-	must(t, json.NewDecoder(output).Decode(&first))
-	expectText(t, first.RequestURI, "/long/")
+	must.Succeed(t, json.NewDecoder(output).Decode(&first))
+	expect.Contains(t, first.RequestURI, "/long/")
 
-	must(t, output.Close())
+	must.Succeed(t, output.Close())
 	g.WaitLog("dropping audit events")
 	awaitAudited(t, client, own, "dropped", 2500)
 	if code := g.Stop(); code != 0 {
@@ -151,15 +153,15 @@ func TestAuditLogOnAPipeThatNobodyReads(t *testing.T) {
 func TestAuditLogOnANamedPipeWithALateReader(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "pipe")
-	must(t, unix.Mkfifo(path, 0o600))
+	must.Succeed(t, unix.Mkfifo(path, 0o600))
 	s := serve(t, "--audit-log-path="+path)
 	s.WaitLog("cannot open the audit log yet")
 	pipe, err := os.OpenFile(path, os.O_RDWR, 0)
-	must(t, err)
+	must.Succeed(t, err)
 	defer func() { _ = pipe.Close() }()
-	must(t, pipe.SetReadDeadline(time.Now().Add(proc.Timeout)))
+	must.Succeed(t, pipe.SetReadDeadline(time.Now().Add(proc.Timeout)))
 	anonymous(t).Expect(s.url+"/metrics", 401)
 	var event auditv1.Event
-	must(t, json.NewDecoder(pipe).Decode(&event))
-	expectText(t, event.RequestURI, "/metrics")
+	must.Succeed(t, json.NewDecoder(pipe).Decode(&event))
+	expect.Contains(t, event.RequestURI, "/metrics")
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
@@ -123,7 +124,7 @@ func TestCertificateComesBeforeToken(t *testing.T) {
 	both := func(cert *pki.Cert) *gate.Client {
 		return gate.NewClient(t, gate.ClientOptions{CA: shared.CA, Cert: cert, Token: token})
 	}
-	expectText(t, both(shared.CA.Client("someone")).Expect(s.url+"/metrics", 403).Body, `user "someone"`)
+	expect.Contains(t, both(shared.CA.Client("someone")).Expect(s.url+"/metrics", 403).Body, `user "someone"`)
 	// As at the API server, a certificate that does not verify leaves the token its chance.
 	both(pki.NewCA("other").Client("someone")).Expect(s.url+"/metrics", 200)
 }
@@ -133,7 +134,7 @@ func TestCertificateExpiresOnAnOpenConnection(t *testing.T) {
 	s, user := serve(t, "--client-ca-file="+shared.CAFile), grantedUser(t, "/metrics")
 	cert := shared.CA.Issue(&x509.Certificate{Subject: pkix.Name{CommonName: user}, NotAfter: time.Now().Add(5 * time.Second)}, pki.NewKey())
 	client := gate.NewClient(t, gate.ClientOptions{CA: shared.CA, Cert: cert, HTTP2: true})
-	awaitStatus(t, client, s.url+"/metrics", 401)
+	client.Await(s.url+"/metrics", 401)
 	if time.Now().Before(cert.Leaf.NotAfter) {
 		t.Error("refused before it expired")
 	}
@@ -160,9 +161,9 @@ func TestCachedAnswersExpire(t *testing.T) {
 	client := withToken(t, account.Token)
 	client.Expect(s.url+"/metrics", 403)
 	revoke := shared.T(t).Grant(cluster.User(account.User), cluster.GetPaths("/metrics"))
-	awaitStatus(t, client, s.url+"/metrics", 200)
+	client.Await(s.url+"/metrics", 200)
 	revoke()
-	awaitStatus(t, client, s.url+"/metrics", 403)
+	client.Await(s.url+"/metrics", 403)
 	if tokens, _ := shared.T(t).Reviews(s.User); tokens != 1 {
 		t.Errorf("%d TokenReviews, want 1", tokens)
 	}

@@ -8,7 +8,9 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 func TestDenialNamesUserAndPermission(t *testing.T) {
@@ -64,7 +66,7 @@ func TestResourceRoute(t *testing.T) {
 			shared.T(t).Grant(cluster.User(account.User), test.rule)
 			got := withToken(t, account.Token).Expect(s.url+"/debug/pprof/heap", test.status)
 			if test.status == 403 {
-				expectText(t, got.Body, account.User, "deployments/debug", `"app"`, `"apps"`, `"default"`)
+				expect.Contains(t, got.Body, account.User, "deployments/debug", `"app"`, `"apps"`, `"default"`)
 			}
 		})
 	}
@@ -89,7 +91,7 @@ func TestRulesPerMethod(t *testing.T) {
 	expectStatuses(t, who("delete", "nodes"), s, map[string]int{"DELETE /query": 200, "GET /query?pod=a": 403})
 	for form, status := range map[string]int{"query=up": 200, "pod=b": 400} {
 		got, err := reads.Send(newRequest(t, "POST", s.url+"/query?pod=a", form))
-		if must(t, err); got.Status != status {
+		if must.Succeed(t, err); got.Status != status {
 			t.Errorf("the form %s got %d, want %d", form, got.Status, status)
 		}
 	}

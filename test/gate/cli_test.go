@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
@@ -37,7 +38,7 @@ func TestValidateIsOffline(t *testing.T) {
 	upstream := gate.NewUpstream(t, gate.UpstreamOptions{})
 	user, flags := gate.Credentials(t, shared)
 	table := succeed(t, append([]string{"validate", "--secure-listen-address=" + upstream.Address, "--upstream=" + upstream.URL, "--ignore-paths=/open"}, flags...)...)
-	expectText(t, table, "https://"+upstream.Address+" -> "+upstream.URL, "/open * public", "/healthz GET,HEAD probe", "/** * authorized")
+	expect.Contains(t, table, "https://"+upstream.Address+" -> "+upstream.URL, "/open * public", "/healthz GET,HEAD probe", "/** * authorized")
 	expectUntouched(t, upstream)
 	if requests := shared.T(t).Requests(user); len(requests) > 0 {
 		t.Errorf("the API server was called: %v", requests)
@@ -52,12 +53,12 @@ func expectProblems(t *testing.T, args []string, parts ...string) {
 	if result.ExitCode != 2 {
 		t.Fatalf("validate gave %+v, want exit code 2", result)
 	}
-	expectText(t, result.Stderr, append(parts, "fix: ")...)
+	expect.Contains(t, result.Stderr, append(parts, "fix: ")...)
 	result = gate.Run(t, args...)
 	if result.ExitCode != 2 || result.Stdout != "" || strings.Contains(result.Stderr, "msg=listening") {
 		t.Errorf("serving gave %+v, want exit code 2 before listening", result)
 	}
-	expectText(t, result.Stderr, parts...)
+	expect.Contains(t, result.Stderr, parts...)
 }
 
 func TestBadFlags(t *testing.T) {

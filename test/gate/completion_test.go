@@ -7,7 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
 
@@ -16,7 +18,7 @@ func onPath(t *testing.T, program string, args ...string) gate.Result {
 	t.Helper()
 	dir := t.TempDir()
 	for _, name := range []string{"rbacgate", "kubectl-rbacgate", "kubectl_complete-rbacgate"} {
-		must(t, os.Symlink(gate.Binary(t), filepath.Join(dir, name)))
+		must.Succeed(t, os.Symlink(gate.Binary(t), filepath.Join(dir, name)))
 	}
 	cmd := exec.Command(program, args...)
 	cmd.Env = []string{"PATH=" + dir, "HOME=" + dir}
@@ -35,6 +37,6 @@ func TestKubectlPlugin(t *testing.T) {
 		"__complete rbacgate check --pre":                    "--preflight\t",
 	} {
 		result := onPath(t, kubectl, strings.Fields(line)...)
-		expectText(t, result.Stdout+result.Stderr, want)
+		expect.Contains(t, result.Stdout+result.Stderr, want)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 )
 
@@ -64,5 +65,5 @@ func TestFIPS140Mode(t *testing.T) {
 
 	cmd := gate.Command(t, append([]string{"validate", "--tls-curve-preferences=29"}, flags...)...)
 	cmd.Env = append(cmd.Env, "GODEBUG=fips140=on")
-	expectText(t, gate.RunCommand(t, cmd).Stderr, "1 problem", "no client could connect")
+	expect.Contains(t, gate.RunCommand(t, cmd).Stderr, "1 problem", "no client could connect")
 }

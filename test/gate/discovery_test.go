@@ -8,6 +8,8 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/expect"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 // This fails when Kubernetes grants every account a path that authz.GrantedToAll lacks.
@@ -15,7 +17,7 @@ func TestNothingThatKubernetesGrantsEveryAccountOpensAnUpstream(t *testing.T) {
 	t.Parallel()
 	var bindings rbacv1.ClusterRoleBindingList
 	const rbac = "/apis/rbac.authorization.k8s.io/v1/"
-	must(t, shared.Client.Get(t.Context(), rbac+"clusterrolebindings", &bindings))
+	must.Succeed(t, shared.Client.Get(t.Context(), rbac+"clusterrolebindings", &bindings))
 	s, account := serve(t, "--probe-paths="), shared.T(t).Caller()
 	powerless, tried := withToken(t, account.Token), 0
 	for _, binding := range bindings.Items {
@@ -26,7 +28,7 @@ func TestNothingThatKubernetesGrantsEveryAccountOpensAnUpstream(t *testing.T) {
 			continue
 		}
 		var role rbacv1.ClusterRole
-		must(t, shared.Client.Get(t.Context(), rbac+"clusterroles/"+binding.RoleRef.Name, &role))
+		must.Succeed(t, shared.Client.Get(t.Context(), rbac+"clusterroles/"+binding.RoleRef.Name, &role))
 		for _, rule := range role.Rules {
 			for _, path := range rule.NonResourceURLs {
 				tried++
@@ -47,10 +49,10 @@ func TestDiscoveryPathsOpenToWhoeverIsGrantedThem(t *testing.T) {
 	const path = "/api/v1/granted"
 	s, group := serve(t, "--client-ca-file="+shared.CAFile, "--auth-header-fields-enabled"), cluster.UniqueName("team")
 	shared.T(t).Grant(cluster.Group(group), cluster.GetPaths(path))
-	expectText(t, reader(t).Expect(s.url+path, 403).Body, "system:authenticated", "nonResourceURLs")
+	expect.Contains(t, reader(t).Expect(s.url+path, 403).Body, "system:authenticated", "nonResourceURLs")
 	withCert(t, shared.CA.Client("member", group)).Expect(s.url+path, 200)
 	reader(t, path).Expect(s.url+path, 200)
-	expectText(t, s.upstream.Last().Header.Get("X-Remote-Groups"), "system:serviceaccounts|", "system:authenticated")
+	expect.Contains(t, s.upstream.Last().Header.Get("X-Remote-Groups"), "system:serviceaccounts|", "system:authenticated")
 
 	everyone := serveRoutes(t, `{path: /api/**, alwaysAllow: {groups: ["system:authenticated"]}}`)
 	reader(t).Expect(everyone.url+path, 200)

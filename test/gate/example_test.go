@@ -7,7 +7,9 @@ import (
 	"testing"
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
@@ -16,7 +18,7 @@ func TestCurlExample(t *testing.T) {
 	t.Parallel()
 	const example = "../../examples/curl/"
 	shared.T(t).Kubectl("apply", "-f", example+"rbac.yaml")
-	must(t, shared.AwaitAllowed(cluster.User("system:serviceaccount:default:metrics-client"), "/metrics"))
+	must.Succeed(t, shared.AwaitAllowed(cluster.User("system:serviceaccount:default:metrics-client"), "/metrics"))
 	// As the signer would publish the CA of this gate's certificate.
 	shared.T(t).Kubectl("create", "namespace", "rbacgate-system")
 	shared.T(t).Kubectl("create", "configmap", "rbacgate-ca", "--namespace=rbacgate-system", "--from-file=ca.crt="+shared.CAFile)
@@ -33,7 +35,7 @@ func TestCurlExample(t *testing.T) {
 	if got := scrape(g.URL("kube-scheduler") + "/metrics/slis"); got.ExitCode == 0 {
 		t.Error("a refusal gave exit code 0")
 	} else {
-		expectText(t, got.Stdout, `cannot get path "/metrics/slis"`)
+		expect.Contains(t, got.Stdout, `cannot get path "/metrics/slis"`)
 	}
 
 	certFile, keyFile := pki.NewCA("other").Server().Files(t)

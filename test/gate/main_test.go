@@ -10,6 +10,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
@@ -98,11 +99,6 @@ func expectStatus(t *testing.T, client *gate.Client, method, url string, status 
 	}
 }
 
-func awaitStatus(t *testing.T, client *gate.Client, url string, status int) {
-	t.Helper()
-	gate.Eventually(t, func() error { return client.Check(url, status) })
-}
-
 func expectUntouched(t *testing.T, upstream *gate.Upstream) {
 	t.Helper()
 	if requests := upstream.Requests(); len(requests) > 0 {
@@ -110,25 +106,9 @@ func expectUntouched(t *testing.T, upstream *gate.Upstream) {
 	}
 }
 
-func expectText(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("no %q in:\n%.3000s", part, text)
-		}
-	}
-}
-
 func newRequest(t *testing.T, method, url, body string) *http.Request {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
-	must(t, err)
+	must.Succeed(t, err)
 	return request
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
@@ -132,8 +134,8 @@ func TestEveryRefusalIsLogged(t *testing.T) {
 	} {
 		withToken(t, test.token).Expect(s.url+test.want.Path, test.want.Status)
 		var got record
-		must(t, json.Unmarshal([]byte(s.WaitLog(fmt.Sprint(`"status":`, test.want.Status))), &got))
-		expectText(t, got.Reason, test.want.Reason)
+		must.Succeed(t, json.Unmarshal([]byte(s.WaitLog(fmt.Sprint(`"status":`, test.want.Status))), &got))
+		expect.Contains(t, got.Reason, test.want.Reason)
 		if got.Reason = test.want.Reason; got != test.want {
 			t.Errorf("logged %+v, want %+v", got, test.want)
 		}

@@ -11,7 +11,9 @@ import (
 
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
@@ -63,7 +65,7 @@ func TestPresetsInFrontOfTheRealComponents(t *testing.T) {
 			if len(client.Metrics(url+"/metrics").Select(test.series)) == 0 {
 				t.Errorf("%s has no %s", name, test.series)
 			}
-			expectText(t, client.Expect(url+"/metrics/rbacgate", 200).Body, "rbacgate_build_info")
+			expect.Contains(t, client.Expect(url+"/metrics/rbacgate", 200).Body, "rbacgate_build_info")
 		}
 		for _, path := range []string{"/metrics", "/metrics/rbacgate"} {
 			anonymous(t).Expect(url+path, 401)
@@ -75,7 +77,7 @@ func TestPresetsInFrontOfTheRealComponents(t *testing.T) {
 			expectRefusal(t, onlyMetrics, url+path, 403, "authorization")
 		}
 		for _, path := range test.probes {
-			awaitStatus(t, anonymous(t), url+path, 200)
+			anonymous(t).Await(url+path, 200)
 		}
 		for _, path := range test.hidden {
 			expectRefusal(t, everything, url+path, 404, "route")
@@ -122,7 +124,7 @@ func TestPresetFindsItsComponentOnIPv6(t *testing.T) {
 	port := proc.FreePort()
 	gate.NewUpstream(t, gate.UpstreamOptions{Address: fmt.Sprint("[::1]:", port)})
 	g, _ := servePresets(t, nil, preset("etcd", port))
-	expectText(t, reader(t, "/metrics").Expect(g.URL("etcd")+"/metrics", 200).Body, gate.UpstreamBody)
+	expect.Contains(t, reader(t, "/metrics").Expect(g.URL("etcd")+"/metrics", 200).Body, gate.UpstreamBody)
 }
 
 func TestPresetHoldsThePortOnlyWhileItsComponentIsOnLoopback(t *testing.T) {
@@ -141,12 +143,12 @@ func TestPresetHoldsThePortOnlyWhileItsComponentIsOnLoopback(t *testing.T) {
 		})
 	}
 
-	awaitStatus(t, client, own+"/livez", 200)
+	client.Await(own+"/livez", 200)
 	expectHeld(0)
-	must(t, refused(address))
+	must.Succeed(t, refused(address))
 
 	component := gate.NewUpstream(t, gate.UpstreamOptions{Address: proc.Loopback(port)})
-	awaitStatus(t, client, "https://"+address+"/metrics", 200)
+	client.Await("https://"+address+"/metrics", 200)
 	expectHeld(1)
 
 	// The component is switched to every address, and retries as a crash-looping one does.
@@ -160,11 +162,11 @@ func TestPresetHoldsThePortOnlyWhileItsComponentIsOnLoopback(t *testing.T) {
 	g.WaitLog("address already in use")
 	expectHeld(0)
 
-	must(t, everywhere.Close())
+	must.Succeed(t, everywhere.Close())
 	// A child that another test has just forked holds a copy of the socket until it execs.
 	gate.Eventually(t, func() error { return refused(proc.Loopback(port)) })
 	gate.NewUpstream(t, gate.UpstreamOptions{Address: proc.Loopback(port)})
-	awaitStatus(t, client, "https://"+address+"/metrics", 200)
+	client.Await("https://"+address+"/metrics", 200)
 }
 
 func TestAPIServerHealthPreset(t *testing.T) {
@@ -176,12 +178,12 @@ func TestAPIServerHealthPreset(t *testing.T) {
 	g := gate.Start(t, preset("kube-apiserver-health", c.Ports.APIServer), "--node-ip="+ownLoopbackIP(), "--tls-reload-interval=50ms",
 		"--upstream-client-cert-file="+file, "--upstream-client-key-file="+file)
 	url, kubelet := g.URL("kube-apiserver-health"), likeKubelet(anonymous(t))
-	expectText(t, url, ":6480")
+	expect.Contains(t, url, ":6480")
 	kubelet.Expect(url+"/readyz", 503)
 
-	must(t, pki.WriteFile(file, c.CA.Client(names.HealthUser).PEM()))
+	must.Succeed(t, pki.WriteFile(file, c.CA.Client(names.HealthUser).PEM()))
 	for _, path := range []string{"/readyz", "/livez", "/healthz"} {
-		awaitStatus(t, kubelet, url+path, 200)
+		kubelet.Await(url+path, 200)
 	}
 	if got := kubelet.Expect(url+"/readyz?verbose", 200).Body; len(got) > 20 {
 		t.Errorf("?verbose listed the checks: %q", got)
@@ -191,7 +193,7 @@ func TestAPIServerHealthPreset(t *testing.T) {
 	}
 
 	c.StopAPIServer()
-	awaitStatus(t, kubelet, url+"/readyz", 502)
+	kubelet.Await(url+"/readyz", 502)
 }
 
 // An API server answers 403 until it has read its roles, which is too brief to catch in the real one.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
@@ -72,7 +73,7 @@ func spoil(t *testing.T, s sidecar, awaitMore func(), path string, content []byt
 	t.Helper()
 	count := func() int { return len(s.Lines("keeping the last good version")) }
 	before := count()
-	must(t, pki.WriteFile(path, content))
+	must.Succeed(t, pki.WriteFile(path, content))
 	gate.Eventually(t, func() error {
 		if count() == before {
 			return fmt.Errorf("no warning about %s", path)
@@ -106,7 +107,7 @@ func TestReloadServingCertificate(t *testing.T) {
 	spoil(t, s, awaitMore, certFile, second.CertPEM[:100])
 	spoil(t, s, awaitMore, certFile, second.CertPEM) // written before its key
 	awaitServed(t, s, first)
-	must(t, pki.WriteFile(keyFile, second.KeyPEM))
+	must.Succeed(t, pki.WriteFile(keyFile, second.KeyPEM))
 	awaitServed(t, s, second)
 	awaitMore()
 }
@@ -117,14 +118,14 @@ func TestReloadSecretVolume(t *testing.T) {
 	volume := t.TempDir()
 	update := func() *pki.Cert {
 		cert, version := shared.CA.Server(), t.TempDir()
-		must(t, cert.Write(filepath.Join(version, "tls.crt"), filepath.Join(version, "tls.key")))
-		must(t, os.Symlink(version, filepath.Join(volume, "..data_tmp")))
-		must(t, os.Rename(filepath.Join(volume, "..data_tmp"), filepath.Join(volume, "..data")))
+		must.Succeed(t, cert.Write(filepath.Join(version, "tls.crt"), filepath.Join(version, "tls.key")))
+		must.Succeed(t, os.Symlink(version, filepath.Join(volume, "..data_tmp")))
+		must.Succeed(t, os.Rename(filepath.Join(volume, "..data_tmp"), filepath.Join(volume, "..data")))
 		return cert
 	}
 	update()
 	for _, name := range []string{"tls.crt", "tls.key"} {
-		must(t, os.Symlink("..data/"+name, filepath.Join(volume, name)))
+		must.Succeed(t, os.Symlink("..data/"+name, filepath.Join(volume, name)))
 	}
 	s := serve(t, reloadFast, "--tls-cert-file="+volume+"/tls.crt", "--tls-private-key-file="+volume+"/tls.key")
 	awaitMore := keepRequesting(t, s.url+"/metrics", readerOptions(t))
@@ -146,8 +147,8 @@ func TestReloadClientCA(t *testing.T) {
 	spoil(t, s, awaitMore, file, nil)
 	old.Expect(url, 200)
 	next.Expect(url, 401)
-	must(t, pki.WriteFile(file, slices.Concat(staying.CertPEM, coming.CertPEM)))
-	awaitStatus(t, next, url, 200)
+	must.Succeed(t, pki.WriteFile(file, slices.Concat(staying.CertPEM, coming.CertPEM)))
+	next.Await(url, 200)
 	old.Expect(url, 401) // on the connection that was let in before
 	awaitMore()
 }
@@ -202,7 +203,7 @@ func TestReloadOwnCredential(t *testing.T) {
 			awaitMore := keepRequesting(t, s.url+"/metrics", readerOptions(t))
 			awaitReviewsBy(t, first.User)
 			spoil(t, s, awaitMore, file, nil)
-			must(t, pki.WriteFile(file, test.content(second)))
+			must.Succeed(t, pki.WriteFile(file, test.content(second)))
 			awaitReviewsBy(t, second.User)
 			awaitMore()
 		})
@@ -224,7 +225,7 @@ func TestReloadKubeconfigOfAPreset(t *testing.T) {
 	awaitUpstreamUser(t, upstream, first)
 
 	encode := func(data []byte) []byte { return base64.StdEncoding.AppendEncode(nil, data) }
-	must(t, pki.WriteFile(file, bytes.Replace(shared.KubeconfigFor(cluster.Credential{Cert: shared.CA.Client(second)}),
+	must.Succeed(t, pki.WriteFile(file, bytes.Replace(shared.KubeconfigFor(cluster.Credential{Cert: shared.CA.Client(second)}),
 		encode(shared.CA.CertPEM), encode(slices.Concat(shared.CA.CertPEM, coming.CertPEM)), 1)))
 	awaitUpstreamUser(t, upstream, second)
 	next.Expect(url, 401) // a CA that verifies the API server is not thereby a client CA
@@ -250,7 +251,7 @@ func TestReloadUpstreamClientCertificate(t *testing.T) {
 	second := ca.Client("second")
 	spoil(t, s, awaitMore, certFile, second.CertPEM)
 	awaitUpstreamUser(t, s.upstream, "first")
-	must(t, pki.WriteFile(keyFile, second.KeyPEM))
+	must.Succeed(t, pki.WriteFile(keyFile, second.KeyPEM))
 	awaitUpstreamUser(t, s.upstream, "second")
 	awaitMore()
 }
@@ -274,12 +275,12 @@ func TestReloadUpstreamCA(t *testing.T) {
 	t.Run("rotation", func(t *testing.T) {
 		awaitMore := keepRequesting(t, s.url+"/metrics", options)
 		spoil(t, s, awaitMore, file, []byte("not PEM"))
-		must(t, pki.WriteFile(file, slices.Concat(old.CertPEM, next.CertPEM)))
+		must.Succeed(t, pki.WriteFile(file, slices.Concat(old.CertPEM, next.CertPEM)))
 		s.WaitLog("reloaded")
 		awaitMore() // a request that began before the reload trusts only the old CA
 		current.Store(new(next.Server().TLS()))
 		awaitMore()
 	})
-	must(t, pki.WriteFile(file, old.CertPEM))
-	awaitStatus(t, withToken(t, options.Token), s.url+"/metrics", 502)
+	must.Succeed(t, pki.WriteFile(file, old.CertPEM))
+	withToken(t, options.Token).Await(s.url+"/metrics", 502)
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
@@ -24,7 +25,7 @@ func configOf(upstream, routes string) string {
 func reloadTo(t *testing.T, g *gate.Gate, path, content string) {
 	t.Helper()
 	before := len(g.Lines("msg=reloaded"))
-	must(t, pki.WriteFile(path, []byte(content)))
+	must.Succeed(t, pki.WriteFile(path, []byte(content)))
 	gate.Eventually(t, func() error {
 		if len(g.Lines("msg=reloaded")) == before {
 			return fmt.Errorf("%s is not reloaded", path)
@@ -132,7 +133,7 @@ func TestBrokenClientCAHoldsUpNoReload(t *testing.T) {
 	path, ca := pki.TempFile(t, "config.yaml", configOf(upstream, "{path: /a, access: public}")), pki.TempFile(t, "ca.crt", shared.CA.CertPEM)
 	g := gate.Serve(t, shared, "--config-file="+path, "--client-ca-file="+ca, "--reload-config", reloadFast)
 	anonymous(t).Expect(g.URL("app")+"/a", 200)
-	must(t, pki.WriteFile(ca, []byte("junk")))
+	must.Succeed(t, pki.WriteFile(ca, []byte("junk")))
 	reloadTo(t, g, path, configOf(upstream, "{path: /b, access: public}"))
 	anonymous(t).Expect(g.URL("app")+"/a", 404)
 }
@@ -148,14 +149,14 @@ func TestBrokenUpstreamFilesHoldUpNoReload(t *testing.T) {
 	path := pki.TempFile(t, "config.yaml", config(ca, "/a"))
 	g := gate.Serve(t, shared, "--config-file="+path, "--reload-config", reloadFast)
 	anonymous(t).Expect(g.URL("app")+"/a", 200)
-	must(t, pki.WriteFile(ca, []byte("junk")))
-	must(t, pki.WriteFile(pair, []byte("junk")))
+	must.Succeed(t, pki.WriteFile(ca, []byte("junk")))
+	must.Succeed(t, pki.WriteFile(pair, []byte("junk")))
 	reloadTo(t, g, path, config(ca, "/b"))
 	anonymous(t).Expect(g.URL("app")+"/a", 404)
 	anonymous(t).Expect(g.URL("app")+"/b", 200)
 
 	// Of this file the gate has no good version.
-	must(t, pki.WriteFile(path, []byte(config(ca+".new", "/c"))))
+	must.Succeed(t, pki.WriteFile(path, []byte(config(ca+".new", "/c"))))
 	g.WaitLog("keeping the last good version", ca+".new")
 	anonymous(t).Expect(g.URL("app")+"/b", 200)
 }
@@ -166,6 +167,6 @@ func TestFirstAuthorizedRouteNeedsARestart(t *testing.T) {
 	path := pki.TempFile(t, "config.yaml", configOf(upstream, "{path: /a, access: public}"))
 	g := gate.Start(t, "--config-file="+path, "--reload-config", reloadFast)
 	g.Address("app")
-	must(t, pki.WriteFile(path, []byte(configOf(upstream, "{path: /a}"))))
+	must.Succeed(t, pki.WriteFile(path, []byte(configOf(upstream, "{path: /a}"))))
 	g.WaitLog("keeping the last good version", "the first authorized route needs a restart")
 }

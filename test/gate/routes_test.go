@@ -118,7 +118,7 @@ func TestProbesShareOneRequest(t *testing.T) {
 		t.Errorf("80 probes in %d whole seconds caused %d upstream requests", seconds, got)
 	}
 	s.upstream.Close()
-	awaitStatus(t, client, s.url+"/healthz", 502)
+	client.Await(s.url+"/healthz", 502)
 }
 
 func TestPublicRoutePassesTheReplyButNoIdentity(t *testing.T) {

@@ -16,7 +16,9 @@ import (
 	"testing"
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
 
@@ -61,7 +63,7 @@ func TestCipherSuites(t *testing.T) {
 	t.Parallel()
 	// Only an RSA key makes the suites without forward secrecy possible.
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
-	must(t, err)
+	must.Succeed(t, err)
 	certFile, keyFile := shared.CA.Issue(&x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}, key).Files(t)
 	const chosen = "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"
 	for name, test := range map[string]struct{ flags, want []string }{
@@ -110,7 +112,7 @@ func TestPlainHTTPIsNotServed(t *testing.T) {
 func TestIPv6(t *testing.T) {
 	t.Parallel()
 	s := serveWith(t, gate.UpstreamOptions{Address: "[::1]:0"}, "--secure-listen-address=[::1]:0")
-	expectText(t, s.url, "https://[::1]:")
+	expect.Contains(t, s.url, "https://[::1]:")
 	reader(t, "/metrics").Expect(s.url+"/metrics", 200)
 	if got := s.upstream.Last().Header.Get("X-Forwarded-For"); got != "::1" {
 		t.Errorf("X-Forwarded-For is %q, want ::1", got)
@@ -139,7 +141,7 @@ func TestSeveralListeners(t *testing.T) {
 	if a, b := len(first.Requests()), len(second.Requests()); a != 2 || b != 1 {
 		t.Errorf("the upstreams got %d and %d requests, want 2 and 1", a, b)
 	}
-	must(t, refused(proc.Loopback(port)))
+	must.Succeed(t, refused(proc.Loopback(port)))
 }
 
 // refused returns an error unless nothing listens at address.
@@ -162,7 +164,7 @@ func TestTakenPortIsFatal(t *testing.T) {
 	if code := g.Wait(); code == 0 {
 		t.Error("exit code 0")
 	}
-	expectText(t, g.Logs(), taken.Address, "address already in use")
+	expect.Contains(t, g.Logs(), taken.Address, "address already in use")
 }
 
 func TestSelfSignedFallback(t *testing.T) {
@@ -184,7 +186,7 @@ func TestSelfSignedFallback(t *testing.T) {
 		t.Errorf("the key is %s, want ECDSA", got)
 	}
 	own := "https://" + proc.Loopback(port) + "/metrics"
-	awaitStatus(t, kubelet, own, 200)
+	kubelet.Await(own, 200)
 	if kubelet.Metrics(own).Sum("rbacgate_certificate_expiry_timestamp_seconds", "usage=serving", "source=self-signed") == 0 {
 		t.Error("no metric says that the certificate is self-signed")
 	}
@@ -215,7 +217,7 @@ func beginReply(t *testing.T, s sidecar, http2 bool) io.Reader {
 	request := newRequest(t, http.MethodGet, s.url+"/metrics", "")
 	request.Header.Set("Authorization", "Bearer "+shared.T(t).Caller("/metrics").Token)
 	response, err := gate.NewClient(t, gate.ClientOptions{CA: shared.CA, HTTP2: http2}).HTTP.Do(request)
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { _ = response.Body.Close() })
 	first := make([]byte, len("first "))
 	if _, err := io.ReadFull(response.Body, first); err != nil || string(first) != "first " {

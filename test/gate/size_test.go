@@ -9,12 +9,13 @@ import (
 	"testing"
 
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 func dependencies(t *testing.T) []string {
 	t.Helper()
 	output, err := exec.Command("go", "-C", "../..", "list", "-deps", "./cmd/rbacgate").Output()
-	must(t, err)
+	must.Succeed(t, err)
 	return strings.Fields(string(output))
 }
 
@@ -57,7 +58,7 @@ func TestHeavyPackagesStayOut(t *testing.T) {
 func TestTemplateExecutorStaysOut(t *testing.T) {
 	t.Parallel()
 	binary, err := os.ReadFile(gate.Binary(t))
-	must(t, err)
+	must.Succeed(t, err)
 	if !bytes.Contains(binary, []byte("text/template/parse.(*Tree).Parse")) {
 		t.Fatal("the binary does not name its functions")
 	}
@@ -69,7 +70,7 @@ func TestTemplateExecutorStaysOut(t *testing.T) {
 func TestBinarySize(t *testing.T) {
 	t.Parallel()
 	info, err := os.Stat(gate.Binary(t))
-	must(t, err)
+	must.Succeed(t, err)
 	t.Logf("%.1f MB", float64(info.Size())/1e6)
 	if info.Size() > 24e6 {
 		t.Errorf("the stripped binary has %d bytes, over its limit of 24 MB", info.Size())

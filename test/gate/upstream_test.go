@@ -14,6 +14,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
@@ -60,8 +61,8 @@ func TestUpstreamKinds(t *testing.T) {
 func TestUpstreamsFromFile(t *testing.T) {
 	t.Parallel()
 	ca, dir := pki.NewCA("upstream"), t.TempDir()
-	must(t, pki.WriteFile(filepath.Join(dir, "ca.crt"), ca.CertPEM))
-	must(t, ca.Client("the-gate").Write(filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key")))
+	must.Succeed(t, pki.WriteFile(filepath.Join(dir, "ca.crt"), ca.CertPEM))
+	must.Succeed(t, ca.Client("the-gate").Write(filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key")))
 	user, flags := gate.Credentials(t, shared)
 	cases := []struct {
 		name, keys  string
@@ -77,7 +78,7 @@ func TestUpstreamsFromFile(t *testing.T) {
 		upstreams[test.name] = gate.NewUpstream(t, test.options)
 		config += fmt.Sprintf("- {name: %s, address: '127.0.0.1:0', upstream: {url: %q, %s}, routes: [{path: /metrics}]}\r\n", test.name, upstreams[test.name].URL, test.keys)
 	}
-	must(t, pki.WriteFile(filepath.Join(dir, "config.yaml"), []byte(config)))
+	must.Succeed(t, pki.WriteFile(filepath.Join(dir, "config.yaml"), []byte(config)))
 	g, client := gate.Start(t, append(flags, "--config-file="+filepath.Join(dir, "config.yaml"))...), reader(t, "/metrics")
 	for _, test := range cases {
 		client.Expect(g.URL(test.name)+"/metrics", 200)
@@ -176,7 +177,7 @@ func TestRequestAndReplyPassUnchanged(t *testing.T) {
 	var compressed bytes.Buffer
 	zip := gzip.NewWriter(&compressed)
 	fmt.Fprint(zip, strings.Repeat(gate.UpstreamBody, 1000))
-	must(t, zip.Close())
+	must.Succeed(t, zip.Close())
 	s, account := serveWith(t, gate.UpstreamOptions{Handler: func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Encoding", "gzip")
 		w.Header().Set("Location", "/elsewhere")
@@ -191,7 +192,7 @@ func TestRequestAndReplyPassUnchanged(t *testing.T) {
 		request := newRequest(t, http.MethodPost, s.url+uri, body)
 		request.Header.Set("X-Custom", "kept")
 		got, err := gate.NewClient(t, gate.ClientOptions{CA: shared.CA, Token: account.Token, HTTP2: http2}).Send(request)
-		must(t, err)
+		must.Succeed(t, err)
 		if got.Status != http.StatusFound || got.Body != compressed.String() || got.Header.Get("Content-Encoding") != "gzip" || got.Header.Get("Location") != "/elsewhere" {
 			t.Errorf("the reply changed: %d %v", got.Status, got.Header)
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/traffic"
 )
@@ -98,9 +99,7 @@ func TestAPIServerOutage(t *testing.T) {
 		unknown.Expect(graceful.URL("default")+"/healthz", http.StatusOK)
 		unknown.Expect(graceful.URL("proxy-endpoints")+"/livez", http.StatusOK)
 
-		if err := outage.end(); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, outage.end())
 		for g, client := range callers {
 			g.await(client, http.StatusOK)
 		}
@@ -128,9 +127,7 @@ func TestGraceLastsWhileTheAPIServerStarts(t *testing.T) {
 			break
 		}
 	}
-	if err := <-started; err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, <-started)
 	if lines := g.Lines("lacks the permission"); len(lines) > 0 {
 		t.Errorf("the log blames the gate's rights: %s", lines[0])
 	}
@@ -158,9 +155,7 @@ func TestSlowAPIServer(t *testing.T) {
 // on the requests for which fault returns true.
 func behind(t *testing.T, fault func(http.ResponseWriter, *http.Request) bool) string {
 	apiServer, err := url.Parse(shared.URL)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	proxy := httputil.NewSingleHostReverseProxy(apiServer)
 	proxy.Transport = gate.NewClient(t, gate.ClientOptions{CA: shared.CA}).Transport
 	server := gate.NewUpstream(t, gate.UpstreamOptions{
@@ -274,12 +269,12 @@ func TestRevocationTakesEffectWithinTheTTL(t *testing.T) {
 	// The TTL counts from when the API server, which has caches too, refuses.
 	direct := gate.NewClient(t, gate.ClientOptions{CA: shared.CA, Token: account.Token})
 	revoke()
-	gate.Eventually(t, func() error { return direct.Check(shared.URL+"/metrics", http.StatusForbidden) })
+	direct.Await(shared.URL+"/metrics", http.StatusForbidden)
 	g.expectClosed(client, http.StatusForbidden)
 
 	h.Grant(cluster.User(account.User), cluster.GetPaths("/metrics"))
 	g.await(client, http.StatusOK)
 	h.Kubectl("delete", "serviceaccount", "--namespace="+account.Namespace, account.Name)
-	gate.Eventually(t, func() error { return direct.Check(shared.URL+"/version", http.StatusUnauthorized) })
+	direct.Await(shared.URL+"/version", http.StatusUnauthorized)
 	g.expectClosed(client, http.StatusUnauthorized)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/traffic"
 )
@@ -51,7 +52,7 @@ func TestNoSecretIsLogged(t *testing.T) {
 		g.sendRaw("h2", traffic.Frames(func(f *traffic.Framer) { f.Request("/metrics", "authorization", "Bearer "+token+"\n") }))
 	}
 	g.upstream.Close()
-	gate.Eventually(t, func() error { return allowed.Check(g.url+"?token="+g.caller.Token, http.StatusBadGateway) })
+	allowed.Await(g.url+"?token="+g.caller.Token, http.StatusBadGateway)
 	revoke()
 	g.await(allowed, http.StatusServiceUnavailable)
 
@@ -60,9 +61,7 @@ func TestNoSecretIsLogged(t *testing.T) {
 		kubeconfig: "users: [{user: {token: [" + self.Token + "]}}]",
 		certFile:   string(serving.KeyPEM),
 	} {
-		if err := pki.WriteFile(file, []byte(content)); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, pki.WriteFile(file, []byte(content)))
 		g.WaitLog("level=WARN", file)
 	}
 	g.Stop()

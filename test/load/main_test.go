@@ -93,12 +93,12 @@ func (g *target) knownCaller(options gate.ClientOptions) *gate.Client {
 
 func (g *target) await(client *gate.Client, status int) {
 	g.t.Helper()
-	gate.Eventually(g.t, func() error { return client.Check(g.url, status) })
+	client.Await(g.url, status)
 }
 
 func (g *target) metrics() gate.Metrics {
 	g.t.Helper()
-	gate.Eventually(g.t, func() error { return g.monitor.Check(g.ownURL, http.StatusOK) })
+	g.monitor.Await(g.ownURL, http.StatusOK)
 	return g.monitor.Metrics(g.ownURL)
 }
 

@@ -11,15 +11,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/traffic"
 )
 
 // queuedInKernel adds up what is unsent to callers and unread from the upstream, in the gate's sockets.
 func (g *target) queuedInKernel() (mebibytes float64) {
 	table, err := os.ReadFile("/proc/net/tcp")
-	if err != nil {
-		g.t.Fatal(err)
-	}
+	must.Succeed(g.t, err)
 	inTable := func(address string) string {
 		return fmt.Sprintf("0100007F:%04X", netip.MustParseAddrPort(address).Port())
 	}

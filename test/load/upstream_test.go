@@ -24,7 +24,7 @@ func TestUpstreamHangingOrDown(t *testing.T) {
 		for _, h2 := range []bool{false, true} {
 			client := g.client(otherAddress, gate.ClientOptions{Token: g.caller.Token, HTTP2: h2, NewConnections: true})
 			g.await(client, status)
-			gate.Eventually(t, func() error { return client.Check(g.URL("default")+"/healthz", status) })
+			client.Await(g.URL("default")+"/healthz", status)
 		}
 	}
 	expect(http.StatusGatewayTimeout)
@@ -94,7 +94,7 @@ func TestDeadUpstreamDoesNotHoldUpAnotherListener(t *testing.T) {
 	g := gate.Serve(t, shared, append(longCaches(), "--config-file="+pki.TempFile(t, "config.yaml", config))...)
 	client := gate.NewClient(t, gate.ClientOptions{CA: shared.CA, Token: shared.T(t).Caller("/metrics").Token})
 	deadURL, aliveURL := g.URL("dead")+"/metrics", g.URL("alive")+"/metrics"
-	gate.Eventually(t, func() error { return client.Check(aliveURL, http.StatusOK) })
+	client.Await(aliveURL, http.StatusOK)
 
 	var waiting sync.WaitGroup
 	defer waiting.Wait()

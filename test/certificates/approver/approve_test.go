@@ -11,6 +11,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
@@ -31,7 +32,7 @@ func TestFromFirstCredentialToServingCertificate(t *testing.T) {
 			// From here on, the gate acts with what the signer issued.
 			r := n.client()
 			key, err := x509.MarshalPKCS8PrivateKey(r.key)
-			must(t, err)
+			must.Succeed(t, err)
 			n.gate = connect(t, shared.RESTConfig(cluster.Credential{Cert: &pki.Cert{
 				CertPEM: submit(t, shared, first, r).issued(),
 				KeyPEM:  pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}),
@@ -41,10 +42,10 @@ func TestFromFirstCredentialToServingCertificate(t *testing.T) {
 			sans := []string{ips[0], ips[1], n.name + ".gates.example"}
 			block, _ := pem.Decode(n.ask(n.serving(sans...)).issued())
 			certificate, err := x509.ParseCertificate(block.Bytes)
-			must(t, err)
+			must.Succeed(t, err)
 			for _, san := range sans {
 				_, err := certificate.Verify(x509.VerifyOptions{Roots: shared.CA.Pool(), DNSName: san})
-				must(t, err)
+				must.Succeed(t, err)
 			}
 		})
 	}
@@ -139,7 +140,7 @@ func TestApprovalKeepsWhatOthersWrote(t *testing.T) {
 	t.Parallel()
 	signers, n := newSigners(), worker(t, shared)
 	made := n.ask(n.client().to(signers.client).with(func(r *request) { r.name = cluster.UniqueName("odd name?#") }))
-	must(t, shared.Client.MergePatch(t.Context(), made.path()+"/status", object{
+	must.Succeed(t, shared.Client.MergePatch(t.Context(), made.path()+"/status", object{
 		"metadata": object{"annotations": object{"example.com/note": "kept"}},
 		"status":   object{"conditions": []object{{"type": "Audited", "status": "True", "message": "kept"}}},
 	}, nil))
@@ -160,7 +161,7 @@ func TestApproverWatchesAndDoesNotPoll(t *testing.T) {
 	signers.start(t, h.Kubeconfig(cluster.Credential{Cert: shared.CA.Client(user)}))
 	n.ask(n.client().to(signers.client)).expect("Approved")
 	for range 10 {
-		must(t, n.kubelet.MergePatch(t.Context(), nodesPath+"/"+n.name, object{"metadata": object{"annotations": object{"beat": cluster.UniqueName("")}}}, nil))
+		must.Succeed(t, n.kubelet.MergePatch(t.Context(), nodesPath+"/"+n.name, object{"metadata": object{"annotations": object{"beat": cluster.UniqueName("")}}}, nil))
 	}
 	n.ask(n.client().to(signers.client)).expect("Approved")
 

@@ -12,6 +12,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
@@ -31,12 +32,12 @@ func TestBootstrapTokenExpires(t *testing.T) {
 	t.Parallel()
 	result := gate.Run(t, "bootstrap-kubeconfig", "--kubeconfig="+shared.Kubeconfig, "--node-name=brief", "--ttl=1s")
 	kubeconfig, err := clientcmd.Load([]byte(result.Stdout))
-	must(t, err)
+	must.Succeed(t, err)
 	if result.Stderr != "" || len(kubeconfig.AuthInfos) != 1 || strings.Contains(result.Stdout, "client-") {
 		t.Fatalf("want a token, and nothing of the administrator's: %+v", result)
 	}
 	config, err := kube.FindConfig(pki.TempFile(t, "bootstrap.conf", result.Stdout))
-	must(t, err)
+	must.Succeed(t, err)
 	absentNode(t, shared, "later").bootstrap() // so the API server has seen the first token too
 	client := connect(t, config)
 	gate.Eventually(t, func() error {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 type meddler gate.Meddler
@@ -42,7 +43,7 @@ func TestApprovalCannotLandOnAReplacedRequest(t *testing.T) {
 
 	right := n.ask(n.client().to(signers.client))
 	<-judged
-	must(t, shared.Client.Delete(t.Context(), right.path()))
+	must.Succeed(t, shared.Client.Delete(t.Context(), right.path()))
 	wrong := n.client().to(signers.client).with(subject("kubernetes-admin", "kubeadm:cluster-admins"))
 	wrong.name = right.created.Name
 	made := n.ask(wrong)
@@ -82,7 +83,7 @@ func TestNoApprovalRestsOnALaggingWatch(t *testing.T) {
 	catchUp := sync.OnceFunc(lag.Unlock)
 	defer catchUp()
 
-	must(t, removed.delete())
+	must.Succeed(t, removed.delete())
 	removed.ask(removed.client().to(signers.client)).expect("Pending: rule node-exists")
 	moved.list("10.0.20.9")
 	moved.ask(moved.serving("10.0.20.8").to(signers.serving)).expect("Pending: rule node-address")
@@ -159,14 +160,14 @@ func TestAPIServerAwayAndBack(t *testing.T) {
 	late, lateHealth := lateSigners.launch(t, c.Kubeconfig)
 	for approver, health := range map[*gate.Gate]string{running: runningHealth, late: lateHealth} {
 		approver.WaitLog("cannot watch")
-		awaitStatus(t, health+"/readyz", http.StatusServiceUnavailable)
-		awaitStatus(t, health+"/livez", http.StatusOK)
-		awaitStatus(t, health+"/healthz", http.StatusOK)
+		gate.NewClient(t, gate.ClientOptions{}).Await(health+"/readyz", http.StatusServiceUnavailable)
+		gate.NewClient(t, gate.ClientOptions{}).Await(health+"/livez", http.StatusOK)
+		gate.NewClient(t, gate.ClientOptions{}).Await(health+"/healthz", http.StatusOK)
 	}
 
-	must(t, c.StartAPIServer())
+	must.Succeed(t, c.StartAPIServer())
 	n := worker(t, c)
 	n.ask(n.client().to(signers.client)).expect("Approved")
 	n.ask(n.client().to(lateSigners.client)).expect("Approved")
-	awaitStatus(t, runningHealth+"/readyz", http.StatusOK)
+	gate.NewClient(t, gate.ClientOptions{}).Await(runningHealth+"/readyz", http.StatusOK)
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
@@ -33,17 +34,10 @@ const (
 
 type object = map[string]any
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func connect(t testing.TB, config *rest.Config) *kube.Client {
 	t.Helper()
 	client, err := kube.New(config)
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(client.Close)
 	return client
 }
@@ -73,7 +67,7 @@ func worker(t testing.TB, c *cluster.Cluster, ips ...string) *node {
 
 func (n *node) register(ips ...string) *node {
 	n.t.Helper()
-	must(n.t, n.kubelet.Create(n.t.Context(), nodesPath, object{"metadata": object{"name": n.name}, "status": addresses(ips)}, nil))
+	must.Succeed(n.t, n.kubelet.Create(n.t.Context(), nodesPath, object{"metadata": object{"name": n.name}, "status": addresses(ips)}, nil))
 	n.t.Cleanup(func() { _ = n.delete() })
 	return n
 }
@@ -83,7 +77,7 @@ func (n *node) delete() error { return n.c.Client.Delete(context.Background(), n
 // list has the kubelet replace the Node's addresses.
 func (n *node) list(ips ...string) {
 	n.t.Helper()
-	must(n.t, n.kubelet.MergePatch(n.t.Context(), nodesPath+"/"+n.name+"/status", object{"status": addresses(ips)}, nil))
+	must.Succeed(n.t, n.kubelet.MergePatch(n.t.Context(), nodesPath+"/"+n.name+"/status", object{"status": addresses(ips)}, nil))
 }
 
 func addresses(ips []string) object {
@@ -100,7 +94,7 @@ func (n *node) labelAsControlPlane(by *kube.Client) error {
 
 func (n *node) promote() *node {
 	n.t.Helper()
-	must(n.t, n.labelAsControlPlane(n.c.Client))
+	must.Succeed(n.t, n.labelAsControlPlane(n.c.Client))
 	return n
 }
 
@@ -118,7 +112,7 @@ func (n *node) run(account string) (pod metav1.ObjectMeta, token string) {
 	n.t.Helper()
 	n.c.T(n.t).ServiceAccount(namespace, account, cluster.TokenOptions{})
 	var created metav1.PartialObjectMetadata
-	must(n.t, n.c.Client.Create(n.t.Context(), "/api/v1/namespaces/"+namespace+"/pods", object{
+	must.Succeed(n.t, n.c.Client.Create(n.t.Context(), "/api/v1/namespaces/"+namespace+"/pods", object{
 		"metadata": object{"name": cluster.UniqueName("pod")},
 		"spec":     object{"nodeName": n.name, "serviceAccountName": account, "containers": []object{{"name": "gate", "image": "none"}}},
 	}, &created))
@@ -144,7 +138,7 @@ func (n *node) bootstrap(args ...string) *kube.Client {
 		n.t.Fatalf("bootstrap-kubeconfig: %+v", result)
 	}
 	config, err := kube.FindConfig(pki.TempFile(n.t, "bootstrap.conf", result.Stdout))
-	must(n.t, err)
+	must.Succeed(n.t, err)
 	client := connect(n.t, config)
 	gate.Eventually(n.t, func() error { return client.Get(n.t.Context(), "/api", nil) })
 	return client
@@ -191,7 +185,7 @@ func (r *request) to(signer string) *request {
 func (r *request) object(t testing.TB) object {
 	t.Helper()
 	der, err := x509.CreateCertificateRequest(rand.Reader, &r.CertificateRequest, r.key)
-	must(t, err)
+	must.Succeed(t, err)
 	r.name = cmp.Or(r.name, cluster.UniqueName("request"))
 	spec := object{
 		"request":    append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}), r.suffix...),
@@ -213,7 +207,7 @@ type csr struct {
 func submit(t testing.TB, c *cluster.Cluster, as *kube.Client, r *request) *csr {
 	t.Helper()
 	made := &csr{t: t, c: c}
-	must(t, as.Create(t.Context(), kube.CSRsPath, r.object(t), &made.created))
+	must.Succeed(t, as.Create(t.Context(), kube.CSRsPath, r.object(t), &made.created))
 	return made
 }
 
@@ -227,7 +221,7 @@ func (c *csr) path() string { return kube.CSRsPath + "/" + url.PathEscape(c.crea
 
 func (c *csr) get() (now certificatesv1.CertificateSigningRequest) {
 	c.t.Helper()
-	must(c.t, c.c.Client.Get(c.t.Context(), c.path(), &now))
+	must.Succeed(c.t, c.c.Client.Get(c.t.Context(), c.path(), &now))
 	return now
 }
 
@@ -237,7 +231,7 @@ func (c *csr) state() string {
 	var events struct {
 		Items []corev1.Event
 	}
-	must(c.t, c.c.Client.Get(c.t.Context(), "/api/v1/namespaces/default/events?fieldSelector=involvedObject.uid="+string(c.created.UID), &events))
+	must.Succeed(c.t, c.c.Client.Get(c.t.Context(), "/api/v1/namespaces/default/events?fieldSelector=involvedObject.uid="+string(c.created.UID), &events))
 	var lines []string
 	for _, condition := range c.get().Status.Conditions {
 		lines, events.Items = append(lines, string(condition.Type)+": "+condition.Message), nil
@@ -306,12 +300,6 @@ func (s ownSigners) launch(t testing.TB, kubeconfig string, args ...string) (*ga
 func (s ownSigners) start(t testing.TB, kubeconfig string, args ...string) (*gate.Gate, string) {
 	t.Helper()
 	approver, health := s.launch(t, kubeconfig, args...)
-	awaitStatus(t, health+"/readyz", http.StatusOK)
+	gate.NewClient(t, gate.ClientOptions{}).Await(health+"/readyz", http.StatusOK)
 	return approver, health
-}
-
-func awaitStatus(t testing.TB, url string, status int) {
-	t.Helper()
-	client := gate.NewClient(t, gate.ClientOptions{})
-	gate.Eventually(t, func() error { return client.Check(url, status) })
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 const kubeletClientSigner = "kubernetes.io/kube-apiserver-client-kubelet"
@@ -29,7 +30,7 @@ func subject(user string, groups ...string) func(*request) {
 func extension(t *testing.T, id asn1.ObjectIdentifier, value any) func(*request) {
 	t.Helper()
 	der, err := asn1.Marshal(value)
-	must(t, err)
+	must.Succeed(t, err)
 	return func(r *request) { r.ExtraExtensions = []pkix.Extension{{Id: id, Value: der}} }
 }
 
@@ -42,7 +43,7 @@ func TestCompromisedWorkerGetsNoOtherIdentity(t *testing.T) {
 	t.Parallel()
 	victim, n := worker(t, shared, "10.0.10.1").promote(), worker(t, shared, "10.0.10.2")
 	weakKey, err := ecdsa.GenerateKey(elliptic.P224(), rand.Reader)
-	must(t, err)
+	must.Succeed(t, err)
 
 	for name, as := range map[string]*kube.Client{"gate": n.gate, "pod": n.pod("rbacgate"), "bootstrap token": n.bootstrap()} {
 		for _, test := range []struct {
@@ -154,7 +155,7 @@ func TestRaceForAnAddress(t *testing.T) {
 		owner := worker(t, shared, address)
 		owners := owner.ask(owner.serving(address)).expect("Pending: rule other-nodes: " + address + " is also listed by Node " + liar.name)
 		renewal := liar.ask(liar.serving(address)).expect("Pending: rule other-nodes")
-		must(t, liar.delete())
+		must.Succeed(t, liar.delete())
 		owners.expect("Approved")
 		renewal.expect("Pending: rule node-exists")
 	})
@@ -166,7 +167,7 @@ func TestCredentialMustBeTiedToALiveNode(t *testing.T) {
 
 	unbound := h.ServiceAccount(namespace, "rbacgate", cluster.TokenOptions{}).Token
 	nodeBound, err := boundToken(t, shared.Client, "rbacgate", "Node", metav1.ObjectMeta{Name: n.name})
-	must(t, err)
+	must.Succeed(t, err)
 	for _, token := range []string{unbound, nodeBound} {
 		as := connect(t, shared.RESTConfig(cluster.Credential{Token: token}))
 		submit(t, shared, as, n.client()).expect("Denied: rule node-binding")
@@ -182,7 +183,7 @@ func TestCredentialMustBeTiedToALiveNode(t *testing.T) {
 	if _, err := boundToken(t, n.kubelet, "rbacgate", "Pod", othersPod); !apierrors.IsForbidden(err) {
 		t.Errorf("a kubelet asking for the token of a pod on another node: %v", err)
 	}
-	must(t, n.delete())
+	must.Succeed(t, n.delete())
 	n.ask(n.client()).expect("Pending: rule node-exists")
 	n.register()
 	submit(t, shared, oldPod, n.client()).expect("Denied: rule node-uid")

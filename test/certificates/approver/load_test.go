@@ -13,6 +13,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 // tally counts an approver's requests, and can cut it off from the API server.
@@ -117,7 +118,7 @@ func TestWaitingRequestsCostNothingUntilSomethingTouchesThem(t *testing.T) {
 		return nil
 	})
 	join("10.0.23.6")
-	must(t, holder.delete())
+	must.Succeed(t, holder.delete())
 	for _, made := range waiting {
 		made.expect("Approved")
 	}

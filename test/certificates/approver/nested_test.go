@@ -20,6 +20,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 // The approver meets a stored object again each time it lists. This test has its
@@ -42,7 +43,7 @@ func TestDeeplyNestedRequestDoesNotStopTheApprover(t *testing.T) {
 		}
 		return nil
 	})
-	awaitStatus(t, health+"/readyz", http.StatusOK)
+	gate.NewClient(t, gate.ClientOptions{}).Await(health+"/readyz", http.StatusOK)
 
 	// This one arrives on the watch.
 	liar.askNested(liar.client().to(signers.client))
@@ -56,23 +57,23 @@ func (n *node) askNested(r *request) {
 	const depth = 9998
 	r.name = cluster.UniqueName("first-in-the-list")
 	data, err := json.Marshal(r.object(n.t))
-	must(n.t, err)
+	must.Succeed(n.t, err)
 	csr := certificatesv1.CertificateSigningRequest{TypeMeta: metav1.TypeMeta{APIVersion: "certificates.k8s.io/v1", Kind: "CertificateSigningRequest"}}
-	must(n.t, json.Unmarshal(data, &csr))
+	must.Succeed(n.t, json.Unmarshal(data, &csr))
 	csr.ManagedFields = []metav1.ManagedFieldsEntry{{
 		Manager: "other", Operation: metav1.ManagedFieldsOperationUpdate, APIVersion: csr.APIVersion, FieldsType: "FieldsV1",
 		Time:     new(metav1.Date(10000, time.January, 1, 0, 0, 0, 0, time.UTC)),
 		FieldsV1: metav1.NewFieldsV1(strings.Repeat(`{"f:a":`, depth) + "{}" + strings.Repeat("}", depth)),
 	}}
 	var body bytes.Buffer
-	must(n.t, protobuf.NewSerializer(nil, nil).Encode(&csr, &body))
+	must.Succeed(n.t, protobuf.NewSerializer(nil, nil).Encode(&csr, &body))
 	client, err := rest.HTTPClientFor(n.c.RESTConfig(cluster.Credential{Cert: n.c.CA.Client(names.GateUserPrefix+n.name, names.GatesGroup)}))
-	must(n.t, err)
+	must.Succeed(n.t, err)
 	response, err := client.Post(n.c.URL+kube.CSRsPath, runtime.ContentTypeProtobuf, &body)
-	must(n.t, err)
+	must.Succeed(n.t, err)
 	defer func() { _ = response.Body.Close() }()
 	reply, err := io.ReadAll(response.Body)
-	must(n.t, err)
+	must.Succeed(n.t, err)
 	if response.StatusCode != http.StatusCreated || bytes.Count(reply, []byte("f:a")) < depth || !bytes.Contains(reply, []byte(`"10000-01-01T`)) {
 		n.t.Fatalf("the API server did not keep the nesting and the time: %s %.300s", response.Status, reply)
 	}

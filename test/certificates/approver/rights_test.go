@@ -13,6 +13,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 // The API server says what each identity may do, before and after each manifest.
@@ -61,7 +62,7 @@ func TestExactRights(t *testing.T) {
 	}
 	expectRightsAfter := func(manifest string) {
 		_, err := install(c, manifest)
-		must(t, err)
+		must.Succeed(t, err)
 		for name, client := range identities {
 			gate.Eventually(t, func() error {
 				got := slices.DeleteFunc(c.T(t).Rights(client, namespace), func(right string) bool { return slices.Contains(before[name], right) })
@@ -93,9 +94,9 @@ func TestPolicyLimitsTheApproversAccount(t *testing.T) {
 	for _, as := range []*kube.Client{n.kubelet, shared.Client, connect(t, shared.RESTConfig(cluster.Credential{Token: outsider.Token}))} {
 		made := submit(t, shared, as, n.client().with(subject("kubernetes-admin", "kubeadm:cluster-admins")))
 		expectPolicyRefusal(made, stolen)
-		must(t, made.tryApproval(shared.Client)) // the policy binds no one else
+		must.Succeed(t, made.tryApproval(shared.Client)) // the policy binds no one else
 	}
-	must(t, n.ask(n.client().with(func(r *request) { r.seconds = 365 * 86400 })).tryApproval(stolen))
+	must.Succeed(t, n.ask(n.client().with(func(r *request) { r.seconds = 365 * 86400 })).tryApproval(stolen))
 	if err := stolen.Create(t.Context(), kube.CSRsPath, n.client().object(t), nil); !apierrors.IsForbidden(err) {
 		t.Errorf("making a request of its own: %v", err)
 	}

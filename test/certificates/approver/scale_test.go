@@ -7,13 +7,13 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
 
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 // BenchmarkBurst times the costliest decision, a worker's serving certificate,
@@ -25,8 +25,8 @@ func BenchmarkBurst(b *testing.B) {
 	const nodes, burst = 5000, 1000
 	c := cluster.New(b, cluster.Options{})
 	kubeconfig, err := install(c, "static-pods.yaml")
-	must(b, err)
-	inParallel(b, nodes, func(i int) error { return c.Client.Create(b.Context(), nodesPath, cluster.LargeNode(i), nil) })
+	must.Succeed(b, err)
+	must.Each(b, nodes, func(i int) error { return c.Client.Create(b.Context(), nodesPath, cluster.LargeNode(i), nil) })
 
 	began := time.Now()
 	approver, health := ownSigners{names.ClientSigner, names.ServingSigner}.start(b, kubeconfig, "--allowed-cidrs=10.0.0.0/16")
@@ -37,7 +37,7 @@ func BenchmarkBurst(b *testing.B) {
 	gates, client := connect(b, config), gate.NewClient(b, gate.ClientOptions{})
 	approvals := 0
 	for b.Loop() {
-		inParallel(b, burst, func(i int) error {
+		must.Each(b, burst, func(i int) error {
 			n := &node{name: cluster.LargeNodeName(i)}
 			return gates.Create(context.WithValue(b.Context(), impersonator{}, n.name), kube.CSRsPath, n.serving(cluster.LargeNodeIP(i)).object(b), nil)
 		})
@@ -52,16 +52,6 @@ func BenchmarkBurst(b *testing.B) {
 	b.ReportMetric(float64(approvals)/b.Elapsed().Seconds(), "approvals/s")
 	b.ReportMetric(approver.PeakResidentMiB(), "peak-MiB")
 	b.ReportMetric(ready.Seconds(), "s-to-ready")
-}
-
-func inParallel(b *testing.B, count int, do func(i int) error) {
-	b.Helper()
-	var group errgroup.Group
-	group.SetLimit(16)
-	for i := range count {
-		group.Go(func() error { return do(i) })
-	}
-	must(b, group.Wait())
 }
 
 // impersonator lets one connection act as the gate of whichever node a request's context names.

@@ -18,6 +18,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
@@ -85,7 +86,7 @@ func TestTwoSignersAgreeOnOneCA(t *testing.T) {
 		requests = append(requests, ask(t, client, nodeIP))
 	}
 	for _, r := range requests {
-		must(t, verify(t, ca, r.issued(), nodeIP))
+		must.Succeed(t, verify(t, ca, r.issued(), nodeIP))
 	}
 	for _, s := range signers {
 		if len(s.Lines("signing with the CA")) != 1 || len(s.Lines("level=WARN"))+len(s.Lines("level=ERROR")) > 0 {
@@ -122,11 +123,11 @@ func TestSignerKilledAtAnyStepLosesNothing(t *testing.T) {
 		doomed.Kill()
 		ca := awaitCA(t)
 		if made.state() == "Issued" {
-			must(t, verify(t, readBundle(t, home), made.issued(), nodeIP))
+			must.Succeed(t, verify(t, readBundle(t, home), made.issued(), nodeIP))
 		}
 
 		s, bundle = start(t), ca+bundle
-		must(t, verify(t, ca, made.issued(), nodeIP))
+		must.Succeed(t, verify(t, ca, made.issued(), nodeIP))
 	}
 	awaitBundle(t, scraper, bundle)
 }
@@ -153,10 +154,10 @@ func TestOldAndNewCertificatesVerifyAfterTheCAIsReplaced(t *testing.T) {
 			return nil
 		})
 		certs = append(certs, ask(t, client, nodeIP).issued())
-		must(t, verify(t, ca, certs[i+1], nodeIP))
+		must.Succeed(t, verify(t, ca, certs[i+1], nodeIP))
 	}
 	for _, cert := range certs {
-		must(t, verify(t, bundle, cert, nodeIP))
+		must.Succeed(t, verify(t, bundle, cert, nodeIP))
 	}
 
 	// The last step for a stolen CA.
@@ -175,7 +176,7 @@ func TestReplacingACAThatHasNotExpiredIsReported(t *testing.T) {
 		t.Helper()
 		s.WaitLog("level=WARN", warning, replaced)
 		ca, err := certutil.ParseCertsPEM([]byte(awaitCA(t)))
-		must(t, err)
+		must.Succeed(t, err)
 		s.awaitMetric(float64(ca[0].NotAfter.Unix()), metric)
 	}
 	setData(t, secretPath, dataOf(pki.NewCA("first").Cert))
@@ -208,8 +209,8 @@ func TestLastReleasesCAsAreKeptAsTheyAre(t *testing.T) {
 	version := readSecret(t).ResourceVersion
 
 	s := start(t)
-	must(t, verify(t, ca, ask(t, client, nodeIP).issued(), nodeIP))
-	must(t, verify(t, readBundle(t, home), earlier, nodeIP))
+	must.Succeed(t, verify(t, ca, ask(t, client, nodeIP).issued(), nodeIP))
+	must.Succeed(t, verify(t, readBundle(t, home), earlier, nodeIP))
 	if readSecret(t).ResourceVersion != version || readBundle(t, home) != ca+first || len(s.Lines("level=WARN")) > 0 {
 		t.Errorf("the Secret or the record changed:\n%s", s.Logs())
 	}
@@ -229,7 +230,7 @@ func TestPassingErrorLeavesTheCAInUse(t *testing.T) {
 	failing.Store(true)
 	setData(t, secretPath, object{"note": []byte("makes the signer read again")})
 	s.WaitLog("level=WARN", "cannot read the CA")
-	must(t, verify(t, awaitCA(t), ask(t, client, nodeIP).issued(), nodeIP))
+	must.Succeed(t, verify(t, awaitCA(t), ask(t, client, nodeIP).issued(), nodeIP))
 	s.await("ready")
 }
 
@@ -254,7 +255,7 @@ func TestLaggingSignerCannotBringBackAStolenCA(t *testing.T) {
 
 func TestNothingIsSignedBeforeTheRecordHoldsTheCA(t *testing.T) {
 	install(t)
-	must(t, shared.Client.Delete(t.Context(), configMapPath(home)))
+	must.Succeed(t, shared.Client.Delete(t.Context(), configMapPath(home)))
 	scraper := subscribe(t, corev1.ConfigMap{})
 	s := launch(t, nil).await("unrecorded")
 	made := ask(t, staticPod(t, addNode(t, nodeIP)), nodeIP).expect("Pending "+names.RuleCA, "is missing")
@@ -262,10 +263,10 @@ func TestNothingIsSignedBeforeTheRecordHoldsTheCA(t *testing.T) {
 	shared.T(t).Apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: rbacgate-ca, namespace: " + home + "}, immutable: true}")
 	made.expect("Pending "+names.RuleCA, "does not take the CA")
 
-	must(t, shared.Client.Delete(t.Context(), configMapPath(home)))
+	must.Succeed(t, shared.Client.Delete(t.Context(), configMapPath(home)))
 	followCure(t, s.WaitLog("level=ERROR", "is missing"))
 	cert := made.issued()
-	must(t, verify(t, readBundle(t, home), cert, nodeIP))
+	must.Succeed(t, verify(t, readBundle(t, home), cert, nodeIP))
 	awaitBundle(t, scraper, awaitCA(t))
 }
 
@@ -306,10 +307,10 @@ func TestBadSecretIsReportedWithItsCureAndNeverOverwritten(t *testing.T) {
 		followCure(t, s.WaitLog("level=ERROR", test.message))
 		cert := made.issued()
 		bundle = awaitCA(t) + bundle
-		must(t, verify(t, bundle, cert, nodeIP))
+		must.Succeed(t, verify(t, bundle, cert, nodeIP))
 	}
 
-	must(t, shared.Client.Delete(t.Context(), secretPath))
+	must.Succeed(t, shared.Client.Delete(t.Context(), secretPath))
 	s.await("missing")
 	made := ask(t, client, nodeIP).expect("Pending "+names.RuleCA, "is missing")
 	followCure(t, s.WaitLog("level=ERROR", "is missing"))
@@ -339,8 +340,8 @@ func TestCopiesAreWrittenAndNeverBelieved(t *testing.T) {
 	s.WaitLog("level=WARN", "namespace="+immutable)
 	s.WaitLog("level=WARN", "namespace="+full)
 	s.awaitMetric(2, "rbacgate_signer_stale_configmaps")
-	must(t, shared.Client.Delete(t.Context(), configMapPath(immutable)))
-	must(t, shared.Client.MergePatch(t.Context(), configMapPath(full), object{"binaryData": nil}, nil))
+	must.Succeed(t, shared.Client.Delete(t.Context(), configMapPath(immutable)))
+	must.Succeed(t, shared.Client.MergePatch(t.Context(), configMapPath(full), object{"binaryData": nil}, nil))
 	awaitBundle(t, full, ca)
 	s.awaitMetric(0, "rbacgate_signer_stale_configmaps")
 

@@ -21,6 +21,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
@@ -34,7 +35,7 @@ func addNode(t testing.TB, ips ...string) (name string) {
 	for _, ip := range ips {
 		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: "InternalIP", Address: ip})
 	}
-	must(t, shared.Client.Create(t.Context(), kube.NodesPath, node, nil))
+	must.Succeed(t, shared.Client.Create(t.Context(), kube.NodesPath, node, nil))
 	cleanUp(t, kube.NodesPath+"/"+node.Name)
 	return node.Name
 }
@@ -55,7 +56,7 @@ func runPod(t testing.TB, namespace, account, node, app string) *kube.Client {
 			"spec":     object{"nodeName": node, "serviceAccountName": account, "containers": []object{{"name": "gate", "image": "none"}}},
 		}, nil)
 	})
-	must(t, shared.Client.MergePatch(t.Context(), pods+"/"+name+"/status", object{"status": object{"phase": "Running", "podIP": "10.244.0.1"}}, nil))
+	must.Succeed(t, shared.Client.MergePatch(t.Context(), pods+"/"+name+"/status", object{"status": object{"phase": "Running", "podIP": "10.244.0.1"}}, nil))
 	var token cluster.Account
 	gate.Eventually(t, func() (err error) {
 		token, err = shared.ServiceAccount(namespace, account, cluster.TokenOptions{Pod: name})
@@ -70,7 +71,7 @@ func runPod(t testing.TB, namespace, account, node, app string) *kube.Client {
 func bindSidecar(t testing.TB, namespace string) cluster.Account {
 	t.Helper()
 	account := shared.T(t).ServiceAccount(namespace, cluster.UniqueName("app"), cluster.TokenOptions{})
-	must(t, shared.Client.Create(t.Context(), "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", object{
+	must.Succeed(t, shared.Client.Create(t.Context(), "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", object{
 		"metadata": object{"name": account.Name},
 		"roleRef":  rbacv1.RoleRef{Kind: "ClusterRole", Name: "rbacgate-sidecar"},
 		"subjects": []rbacv1.Subject{cluster.User(account.User)},
@@ -81,7 +82,7 @@ func bindSidecar(t testing.TB, namespace string) cluster.Account {
 
 func addService(t testing.TB, namespace, app string) {
 	t.Helper()
-	must(t, shared.Client.Create(t.Context(), "/api/v1/namespaces/"+namespace+"/services", object{
+	must.Succeed(t, shared.Client.Create(t.Context(), "/api/v1/namespaces/"+namespace+"/services", object{
 		"metadata": object{"name": app}, "spec": object{"selector": object{"app": app}, "ports": []object{{"port": 8443}}},
 	}, nil))
 }
@@ -105,7 +106,7 @@ func newCSR(t testing.TB, key crypto.Signer, sans ...string) *certificatesv1.Cer
 		}
 	}
 	der, err := x509.CreateCertificateRequest(rand.Reader, template, key)
-	must(t, err)
+	must.Succeed(t, err)
 	csr := &certificatesv1.CertificateSigningRequest{ObjectMeta: metav1.ObjectMeta{Name: cluster.UniqueName("request")}}
 	csr.Spec = certificatesv1.CertificateSigningRequestSpec{
 		Request:    pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}),
@@ -118,13 +119,13 @@ func ask(t testing.TB, as *kube.Client, sans ...string) *request {
 	t.Helper()
 	key := pki.NewKey()
 	csr := newCSR(t, key, sans...)
-	must(t, as.Create(t.Context(), kube.CSRsPath, csr, nil))
+	must.Succeed(t, as.Create(t.Context(), kube.CSRsPath, csr, nil))
 	return &request{t, csr.Name, key}
 }
 
 func (r *request) get() (csr certificatesv1.CertificateSigningRequest) {
 	r.t.Helper()
-	must(r.t, shared.Client.Get(r.t.Context(), kube.CSRPath(r.name), &csr))
+	must.Succeed(r.t, shared.Client.Get(r.t.Context(), kube.CSRPath(r.name), &csr))
 	return csr
 }
 
@@ -140,7 +141,7 @@ func (r *request) state() (state string) {
 	}
 	_, err := kube.List(r.t.Context(), shared.Client, kube.EventsPath+"?fieldSelector=source="+names.Signer+",involvedObject.uid="+string(csr.UID),
 		func(e *corev1.Event) { state += fmt.Sprintf("Pending %s: %s\n", e.Reason, e.Message) })
-	must(r.t, err)
+	must.Succeed(r.t, err)
 	return state
 }
 
@@ -168,9 +169,9 @@ func (r *request) issued() *pki.Cert {
 	certificate := r.expect("Issued").get().Status.Certificate
 	block, _ := pem.Decode(certificate)
 	leaf, err := x509.ParseCertificate(block.Bytes)
-	must(r.t, err)
+	must.Succeed(r.t, err)
 	key, err := x509.MarshalPKCS8PrivateKey(r.key)
-	must(r.t, err)
+	must.Succeed(r.t, err)
 	return &pki.Cert{Leaf: leaf, Key: r.key, CertPEM: certificate, KeyPEM: pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})}
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 const (
@@ -33,19 +34,12 @@ func TestMain(m *testing.M) {
 	cluster.Main(m, &shared, cluster.Options{ControllerManager: true, ControllerManagerArgs: []string{"--controllers=endpointslice"}})
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // install leaves the cluster as after a first apply: no request, and no CA.
 func install(t testing.TB) {
 	t.Helper()
 	for _, path := range []string{kube.CSRsPath, secretPath, configMapPath(home)} {
 		if err := shared.Client.Delete(t.Context(), path); !apierrors.IsNotFound(err) {
-			must(t, err)
+			must.Succeed(t, err)
 		}
 	}
 	apply(t)
@@ -82,7 +76,7 @@ func launchCommand(t testing.TB, cmd *exec.Cmd, meddler gate.Meddler) *signer {
 	var deployment struct {
 		Spec struct{ Template corev1.PodTemplateSpec }
 	}
-	must(t, shared.Client.Get(t.Context(), "/apis/apps/v1/namespaces/"+home+"/deployments/"+names.Signer, &deployment))
+	must.Succeed(t, shared.Client.Get(t.Context(), "/apis/apps/v1/namespaces/"+home+"/deployments/"+names.Signer, &deployment))
 	cmd.Args = append(cmd.Args, deployment.Spec.Template.Spec.Containers[0].Args...)
 	cmd.Args = append(cmd.Args, "--kubeconfig="+kubeconfig, "--health-listen-address=127.0.0.1:0")
 	g := gate.StartCommand(t, cmd)
@@ -127,12 +121,12 @@ func configMapPath(namespace string) string {
 
 func setData(t testing.TB, path string, data any) {
 	t.Helper()
-	must(t, shared.Client.MergePatch(t.Context(), path, object{"data": data}, nil))
+	must.Succeed(t, shared.Client.MergePatch(t.Context(), path, object{"data": data}, nil))
 }
 
 func readSecret(t testing.TB) (secret corev1.Secret) {
 	t.Helper()
-	must(t, shared.Client.Get(t.Context(), secretPath, &secret))
+	must.Succeed(t, shared.Client.Get(t.Context(), secretPath, &secret))
 	return secret
 }
 
@@ -151,7 +145,7 @@ func awaitCA(t testing.TB) (ca string) {
 func readBundle(t testing.TB, namespace string) string {
 	t.Helper()
 	var configMap corev1.ConfigMap
-	must(t, shared.Client.Get(t.Context(), configMapPath(namespace), &configMap))
+	must.Succeed(t, shared.Client.Get(t.Context(), configMapPath(namespace), &configMap))
 	return configMap.Data[names.CABundleKey]
 }
 
@@ -169,8 +163,8 @@ func awaitBundle(t testing.TB, namespace, want string) {
 func subscribe(t testing.TB, configMap corev1.ConfigMap) (namespace string) {
 	t.Helper()
 	namespace, configMap.ObjectMeta = cluster.UniqueName("scraper"), metav1.ObjectMeta{Name: names.CA}
-	must(t, shared.Client.Create(t.Context(), "/api/v1/namespaces", object{"metadata": object{"name": namespace}}, nil))
-	must(t, shared.Client.Create(t.Context(), "/api/v1/namespaces/"+namespace+"/configmaps", configMap, nil))
+	must.Succeed(t, shared.Client.Create(t.Context(), "/api/v1/namespaces", object{"metadata": object{"name": namespace}}, nil))
+	must.Succeed(t, shared.Client.Create(t.Context(), "/api/v1/namespaces/"+namespace+"/configmaps", configMap, nil))
 	cleanUp(t, configMapPath(namespace))
 	return namespace
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
@@ -28,7 +29,7 @@ func TestWorkerGetsItsAddressesWithNoSetting(t *testing.T) {
 	} {
 		cert := ask(t, client, "10.0.1.1", "fd00:1::1").issued()
 		for _, ip := range []string{"10.0.1.1", "fd00:1::1"} {
-			must(t, verify(t, readBundle(t, home), cert, ip))
+			must.Succeed(t, verify(t, readBundle(t, home), cert, ip))
 		}
 		if leaf := cert.Leaf; leaf.Subject.String() != "CN=rbacgate node "+node || leaf.IsCA || leaf.NotAfter.Sub(leaf.NotBefore) != 65*time.Minute ||
 			!slices.Equal(leaf.ExtKeyUsage, []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}) {
@@ -55,7 +56,7 @@ func TestWorkerGetsNoOtherAddress(t *testing.T) {
 	ask(t, pod, "127.0.0.1").expect("Pending " + names.RuleLoopback)
 	ask(t, pod, "kubernetes.default.svc").expect("Pending " + names.RuleDNSNames)
 	contested := ask(t, pod, "10.0.2.2").expect("Pending "+names.RuleOtherNodes, other)
-	must(t, shared.Client.Delete(t.Context(), kube.NodesPath+"/"+other))
+	must.Succeed(t, shared.Client.Delete(t.Context(), kube.NodesPath+"/"+other))
 	contested.issued()
 }
 
@@ -70,7 +71,7 @@ func TestPodGetsOnlyTheNamesOfItsServices(t *testing.T) {
 	waiting := ask(t, pod, sans...).expect("Pending "+names.RuleServiceEndpoints, "Service "+team+"/web")
 	addService(t, team, "web")
 	for _, name := range sans { // though the pod is not ready
-		must(t, verify(t, readBundle(t, home), waiting.issued(), name))
+		must.Succeed(t, verify(t, readBundle(t, home), waiting.issued(), name))
 	}
 
 	// Each of these Services has an endpoint, with the very address of our pod.
@@ -98,7 +99,7 @@ func TestHandMadeEndpointSlicesReachNoFurtherThanTheirNamespace(t *testing.T) {
 	waiting := ask(t, pod, "manual.default.svc").expect("Pending " + names.RuleServiceEndpoints)
 	extra := waiting.get().Spec.Extra
 	addSlice := func(namespace, service, uid string) {
-		must(t, shared.Client.Create(t.Context(), "/apis/discovery.k8s.io/v1/namespaces/"+namespace+"/endpointslices", object{
+		must.Succeed(t, shared.Client.Create(t.Context(), "/apis/discovery.k8s.io/v1/namespaces/"+namespace+"/endpointslices", object{
 			"metadata": object{"generateName": "manual-", "labels": object{"kubernetes.io/service-name": service}}, "addressType": "IPv4",
 			"endpoints": []object{{
 				"addresses": []string{"10.244.0.1"},

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
@@ -17,18 +16,9 @@ import (
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
-
-func inParallel(t testing.TB, count int, do func(i int) error) {
-	t.Helper()
-	var group errgroup.Group
-	group.SetLimit(16)
-	for i := range count {
-		group.Go(func() error { return do(i) })
-	}
-	must(t, group.Wait())
-}
 
 // The flood is larger than the signer follows for one namespace, and is all there before the quiet namespace asks.
 func TestFloodHoldsUpNoOtherNamespaceAndIsAnsweredInFull(t *testing.T) {
@@ -42,7 +32,7 @@ func TestFloodHoldsUpNoOtherNamespaceAndIsAnsweredInFull(t *testing.T) {
 	s.Kill()
 
 	csr := newCSR(t, pki.NewKey(), "web.elsewhere.svc")
-	inParallel(t, flood, func(i int) error {
+	must.Each(t, flood, func(i int) error {
 		numbered := *csr
 		numbered.Name = fmt.Sprint("flood-", i)
 		return flooder.Create(t.Context(), kube.CSRsPath, numbered, nil)
@@ -75,8 +65,8 @@ func BenchmarkBurst(b *testing.B) {
 	shared.StopControllerManager()
 	install(b)
 	shared.T(b).Grant(cluster.Group("benchmark"), rbacv1.PolicyRule{Verbs: []string{"create"}, APIGroups: []string{"*"}, Resources: []string{"certificatesigningrequests"}})
-	inParallel(b, nodes, func(i int) error { return shared.Client.Create(b.Context(), kube.NodesPath, cluster.LargeNode(i), nil) })
-	inParallel(b, pods/perService, func(service int) error {
+	must.Each(b, nodes, func(i int) error { return shared.Client.Create(b.Context(), kube.NodesPath, cluster.LargeNode(i), nil) })
+	must.Each(b, pods/perService, func(service int) error {
 		namespace := fmt.Sprint("team-", service)
 		var endpoints []object
 		for i := service * perService; i < (service+1)*perService; i++ {
@@ -97,13 +87,13 @@ func BenchmarkBurst(b *testing.B) {
 	config := rest.CopyConfig(shared.Config)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return impersonator{next} })
 	anyone, err := kube.New(config)
-	must(b, err)
+	must.Succeed(b, err)
 	defer anyone.Close()
 	var peak float64
 	var ready time.Duration
 	for b.Loop() {
 		b.StopTimer()
-		inParallel(b, burst, func(i int) error {
+		must.Each(b, burst, func(i int) error {
 			as, sans := transport.ImpersonationConfig{UserName: names.GateUserPrefix + cluster.LargeNodeName(i)}, []string{cluster.LargeNodeIP(i)}
 			if as.Groups = []string{"benchmark", names.GatesGroup}; i%2 == 1 {
 				pod := i * pods / burst

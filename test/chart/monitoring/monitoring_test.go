@@ -18,6 +18,7 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/prom"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
@@ -46,9 +47,7 @@ func TestAlerts(t *testing.T) {
 		t.Error(result.Stdout, result.Stderr)
 	}
 	cases, err := os.ReadFile(ruleTests)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	for _, r := range rules(t, chart.Render(t, monitoring)) {
 		if !strings.Contains(string(cases), "- alertname: "+r.Alert+"\n") {
 			t.Errorf("%s has no case in which %s fires", ruleTests, r.Alert)
@@ -79,9 +78,7 @@ func TestPrometheusScrapesTheChartsGates(t *testing.T) {
 		scrape.of(chart.Render(t, chart.Cluster+monitoring), []string{"ServiceMonitor/rbacgate-approver"}, ""),
 	)
 	config, err := json.Marshal(map[string]any{"global": map[string]string{"scrape_interval": "2s"}, "scrape_configs": jobs})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	p := prom.Start(t, string(config))
 	for _, query := range []string{
 		`scheduler_pending_pods{job="kube-scheduler"}`, `workqueue_depth{job="kube-controller-manager"}`,

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
 
@@ -45,9 +46,7 @@ func TestAPIServersStoppedInTurn(t *testing.T) {
 			if turn < 2 {
 				without.renew()()
 			}
-			if err := w.Balancer.Start(turn % 2); err != nil {
-				t.Fatal(err)
-			}
+			must.Succeed(t, w.Balancer.Start(turn%2))
 		}
 		w.addNode(workers, "later", "127.0.0.4")
 		awaitScrapes(scrapers...)

@@ -20,6 +20,7 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
@@ -116,9 +117,7 @@ func (p *pod) renew() (await func()) {
 	t := p.w.t
 	t.Helper()
 	before := p.certificate()
-	if err := os.Remove(filepath.Join(p.certDir, "serving.pem")); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, os.Remove(filepath.Join(p.certDir, "serving.pem")))
 	return func() {
 		t.Helper()
 		gate.Eventually(t, func() error {

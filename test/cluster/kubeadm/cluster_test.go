@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"maps"
 	"net"
-	"os"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/node"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/prom"
@@ -135,7 +135,7 @@ func (c *cluster) run(name string, part func(*cluster)) (passed bool) {
 // apply applies a file of deploy/, as shipped.
 func (c *cluster) apply(name string) {
 	c.t.Helper()
-	c.applyText(name, readFile(c.t, chart.Path(c.t, name)))
+	c.applyText(name, must.Read(c.t, chart.Path(c.t, name)))
 }
 
 func (c *cluster) applyText(name, manifests string) {
@@ -254,15 +254,6 @@ func etcdOutlivesTheAPIServer(c *cluster) {
 
 	c.Write(manifestPath(apiServer), withHandEdit(manifest))
 	c.awaitStatus("200", "--header", "Authorization: Bearer "+uncached, c.url("2381", "/metrics"))
-}
-
-func readFile(t *testing.T, path string) string {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return string(data)
 }
 
 func wantText(t *testing.T, text string, parts ...string) {

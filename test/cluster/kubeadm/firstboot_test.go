@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/node"
 )
 
@@ -25,7 +26,7 @@ func TestFirstBoot(t *testing.T) {
 	n := node.New(t, node.IPv6)
 	for _, component := range all {
 		name := component + "-rbacgate.yaml"
-		n.Write("/etc/kubernetes/patches/"+name, readFile(t, chart.Path(t, filepath.Join("kubeadm-patches", name))))
+		n.Write("/etc/kubernetes/patches/"+name, must.Read(t, chart.Path(t, filepath.Join("kubeadm-patches", name))))
 	}
 	c := newCluster(t, n, "/etc/kubernetes/patches", scheduler, controllerManager, etcd)
 	c.apply("static-pods.yaml")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/node"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/prom"
@@ -26,7 +27,7 @@ func ownCA(c *cluster) {
 	defer c.remove("own-ca.yaml")
 	c.step("the tutorial ends with four green targets", followTutorial)
 	// The node has no Prometheus operator, so it gets the Services and the token of monitors.yaml, and not the monitors.
-	monitors := chart.Parse(c.t, gate.Result{Stdout: readFile(c.t, chart.Path(c.t, "monitors.yaml"))})
+	monitors := chart.Parse(c.t, gate.Result{Stdout: must.Read(c.t, chart.Path(c.t, "monitors.yaml"))})
 	var objects []byte
 	for _, name := range monitors.Names("Secret", "Service") {
 		var object json.RawMessage
@@ -71,7 +72,7 @@ func ownCA(c *cluster) {
 // sidecarInAnyPod runs examples/service-name, with the token that docs/monitoring.md makes.
 func sidecarInAnyPod(c *cluster) {
 	example := func(name string, replacements ...string) string {
-		return strings.NewReplacer(replacements...).Replace(readFile(c.t, chart.Path(c.t, "../examples/service-name/"+name)))
+		return strings.NewReplacer(replacements...).Replace(must.Read(c.t, must.Repo(c.t, "examples/service-name/"+name)))
 	}
 	c.Run("kubectl", "taint", "node", node.Name, controlPlaneRole+"-")
 	defer c.Run("kubectl", "taint", "node", node.Name, controlPlaneRole+":NoSchedule")
@@ -118,12 +119,12 @@ func staticPodWithOwnCA(c *cluster) {
 func moveAndMoveBack(c *cluster) {
 	defer c.undisturbed(scheduler, controllerManager, etcd, apiServer, kubeProxy)()
 	all := []string{scheduler, controllerManager, etcd, kubeProxy}
-	released := readFile(c.t, filepath.Join(tools.ReleaseSource(c.t), "deploy", "daemonset.yaml"))
+	released := must.Read(c.t, filepath.Join(tools.ReleaseSource(c.t), "deploy", "daemonset.yaml"))
 	c.applyText("released.yaml", strings.ReplaceAll(released, node.GateImage, c.LoadRelease()))
 	defer c.remove("daemonset.yaml")
 	c.awaitScrapes(all...)
 	for _, name := range []string{"own-ca.yaml", "daemonset.yaml"} {
-		c.Write("/run/deploy/"+name, readFile(c.t, chart.Path(c.t, name)))
+		c.Write("/run/deploy/"+name, must.Read(c.t, chart.Path(c.t, name)))
 	}
 
 	c.step("to own", func(c *cluster) {
@@ -147,7 +148,7 @@ func (c *cluster) follow(page, prefix string, replacements ...string) {
 // remove deletes the objects of a file of deploy/, and waits until its namespace has gone.
 func (c *cluster) remove(name string) {
 	c.t.Helper()
-	c.Write("/run/"+name, readFile(c.t, chart.Path(c.t, name)))
+	c.Write("/run/"+name, must.Read(c.t, chart.Path(c.t, name)))
 	c.Run("kubectl", "delete", "--ignore-not-found", "--filename=/run/"+name)
 }
 
@@ -177,8 +178,6 @@ func (c *cluster) verifyStrictly(address string, flags ...string) {
 	c.t.Helper()
 	output, err := c.TryOnPeer(append([]string{"sh", "-c", `openssl s_client -connect "$0" </dev/null | openssl verify "$@"`,
 		address, "-x509_strict", "-purpose", "sslserver", "-trusted", c.caFile}, flags...)...)
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	must.Succeed(c.t, err)
 	wantSame(c.t, output, "stdin: OK\n")
 }

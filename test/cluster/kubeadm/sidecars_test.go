@@ -15,6 +15,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/test/internal/chart"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/node"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
@@ -141,7 +142,7 @@ func (c *cluster) install(args ...string) string {
 // moveScheduler follows steps of docs/cluster-ca.md, with the changes that it gives for static pods.
 func (c *cluster) moveScheduler(steps, authority, manifest, instead string) {
 	c.t.Helper()
-	c.Write("/run/deploy/"+instead, readFile(c.t, chart.Path(c.t, instead)))
+	c.Write("/run/deploy/"+instead, must.Read(c.t, chart.Path(c.t, instead)))
 	c.follow("cluster-ca.md", steps, manifest, instead, "kubectl -n rbacgate-system rollout status daemonsets",
 		fmt.Sprintf("rbacgate install %s --components=%s --authority=%s --timeout=%s", image, scheduler, authority, node.Timeout))
 }
@@ -196,9 +197,7 @@ func (c *cluster) store(component string) *certdir.Store {
 func (c *cluster) stored(component string, usage certdir.Usage) *tls.Certificate {
 	c.t.Helper()
 	pair, err := c.store(component).Load(usage, files.Read)
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	must.Succeed(c.t, err)
 	return pair
 }
 
@@ -209,17 +208,13 @@ func (c *cluster) age(component string, usage certdir.Usage) {
 	template.SerialNumber, template.PublicKey = nil, nil
 	template.NotBefore, template.NotAfter = time.Now().AddDate(0, 0, -29), time.Now().AddDate(0, 0, 1)
 	pair := c.ca().Issue(&template, pki.NewKey()).TLS()
-	if err := c.store(component).Save(usage, &pair); err != nil {
-		c.t.Fatal(err)
-	}
+	must.Succeed(c.t, c.store(component).Save(usage, &pair))
 }
 
 func (c *cluster) ca() *pki.CA {
 	c.t.Helper()
 	pair, err := tls.LoadX509KeyPair(c.Path(node.CAFile), c.Path("/etc/kubernetes/pki/ca.key"))
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	must.Succeed(c.t, err)
 	return &pki.CA{Cert: &pki.Cert{Leaf: pair.Leaf, Key: pair.PrivateKey.(crypto.Signer)}}
 }
 

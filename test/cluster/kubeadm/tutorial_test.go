@@ -11,6 +11,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/node"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
@@ -19,7 +20,7 @@ import (
 // before the node, whose kubelet it would starve. The profile would compile every dependency again.
 func buildAsInTutorial(t *testing.T) (bin string) {
 	cmd := exec.Command("sh", "-ec", "{\n"+chart.Documented(t, "tutorial.md", "make build image")+`} >&2; printf %s "${PATH%%:*}"`)
-	cmd.Dir, cmd.Env = chart.Path(t, ".."), append(cmd.Environ(), "PGO=off")
+	cmd.Dir, cmd.Env = must.Repo(t), append(cmd.Environ(), "PGO=off")
 	var log strings.Builder
 	cmd.Stderr = &log
 	output, err := cmd.Output()
@@ -34,19 +35,17 @@ func followTutorial(c *cluster) {
 	block := func(prefix string) string { return chart.Documented(c.t, "tutorial.md", prefix) }
 	home, kubeconfig := c.t.TempDir(), pki.TempFile(c.t, "admin.conf", c.Read("/etc/kubernetes/admin.conf"))
 	try := func(commands string) (string, error) {
-		return c.TryOnPeer("env", "--chdir="+chart.Path(c.t, ".."), "HOME="+home, "TMPDIR="+home, "KUBECONFIG="+kubeconfig, "sh", "-ec", `PATH=$0:$PATH; `+commands, c.tutorialBin)
+		return c.TryOnPeer("env", "--chdir="+must.Repo(c.t), "HOME="+home, "TMPDIR="+home, "KUBECONFIG="+kubeconfig, "sh", "-ec", `PATH=$0:$PATH; `+commands, c.tutorialBin)
 	}
 	run := func(commands string) string {
 		output, err := try(commands)
-		if err != nil {
-			c.t.Fatal(err)
-		}
+		must.Succeed(c.t, err)
 		return output
 	}
 	c.Link("", "promtool")
 
 	c.Run("ctr", "--namespace=k8s.io", "images", "remove", node.GateImage)
-	c.Write("/run/rbacgate.tar", readFile(c.t, filepath.Join(c.tutorialBin, "rbacgate.tar")))
+	c.Write("/run/rbacgate.tar", must.Read(c.t, filepath.Join(c.tutorialBin, "rbacgate.tar")))
 	c.Run("sh", "-ec", "cd /run\n"+strings.TrimPrefix(block("sudo ctr"), "sudo "))
 
 	wantText(c.t, run(block("rbacgate check --preflight")), "successfully rolled out")

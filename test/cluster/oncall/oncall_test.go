@@ -14,6 +14,7 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/example"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/node"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
@@ -141,9 +142,7 @@ func (s service) follow(page, prefix string, replacements ...string) string {
 func (s service) apply(path string, replacements ...string) {
 	s.t.Helper()
 	manifests, err := os.ReadFile(path)
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	must.Succeed(s.t, err)
 	s.Write("/run/apply.yaml", strings.NewReplacer(append(replacements, "localhost/app:dev", application)...).Replace(string(manifests)))
 	s.Run("kubectl", "apply", "--filename=/run/apply.yaml")
 }

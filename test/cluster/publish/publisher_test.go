@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
@@ -56,7 +57,7 @@ func newNetwork(t *testing.T) []string {
 // commitCheckout returns a repository whose one commit is this checkout, with its uncommitted changes.
 func commitCheckout(t *testing.T) string {
 	dir := t.TempDir()
-	here := publisher{t: t, clone: chart.Path(t, ".."), env: []string{"GIT_CONFIG_GLOBAL=/dev/null"}}
+	here := publisher{t: t, clone: must.Repo(t), env: []string{"GIT_CONFIG_GLOBAL=/dev/null"}}
 	here.run(`go mod download && go -C release mod download
 		git ls-files -z --cached --others --exclude-standard | tar --create --null --files-from=- --ignore-failed-read | tar --extract --no-same-owner --directory="$1"
 		cd "$1" && git init --quiet && git add . && git -c user.name=test -c user.email=test@example.test commit --quiet --message=Release`, dir)
@@ -76,13 +77,9 @@ func newPublisher(t *testing.T, origin string, network []string) *publisher {
 	p.run(`git clone --quiet "$1" . && cd "$2" && cosign generate-key-pair`, origin, p.keys)
 
 	server, err := proc.Start(p.command("exec crane registry serve --address=" + address))
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	t.Cleanup(server.Kill)
-	if err := server.Await(func() error { return p.command("crane catalog " + address).Run() }); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, server.Await(func() error { return p.command("crane catalog " + address).Run() }))
 	return p
 }
 

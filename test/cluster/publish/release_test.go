@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 func TestRelease(t *testing.T) {
@@ -90,9 +92,7 @@ func archivesAndSBOMs(p *publisher) {
 		}
 		p.want("LICENSE\nREADME.md\nkubectl-rbacgate"+suffix+"\nrbacgate"+suffix, `cd "$1"; `+unpack+`; cmp rbacgate* kubectl-*; LC_ALL=C ls`, dir, base)
 		info, err := buildinfo.ReadFile(filepath.Join(dir, "rbacgate"+suffix))
-		if err != nil {
-			p.t.Fatal(err)
-		}
+		must.Succeed(p.t, err)
 		settings := map[string]string{}
 		for _, setting := range info.Settings {
 			settings[setting.Key] = setting.Value

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 // startDemo runs `make demo`, and returns the folder that it has for temporary files.
@@ -18,9 +19,7 @@ func startDemo(t *testing.T, args ...string) (*gate.Gate, string) {
 	t.Helper()
 	// The printed commands must survive such a name.
 	temp := filepath.Join(t.TempDir(), "it's here")
-	if err := os.Mkdir(temp, 0o700); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, os.Mkdir(temp, 0o700))
 	cmd := exec.Command("make", append([]string{"--directory=../..", "demo"}, args...)...)
 	cmd.Env = append(cmd.Environ(), "TMPDIR="+temp)
 	cmd.SysProcAttr = withoutRoot(t)
@@ -98,18 +97,14 @@ func TestStaysUpUntilCtrlC(t *testing.T) {
 	var statuses []string
 	for _, command := range demo.Lines("  curl --cacert ") {
 		status, _, err := curl(t.Context(), command)
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, err)
 		statuses = append(statuses, status)
 	}
 	if got, want := strings.Join(statuses, " "), "401 403 200 200"; got != want {
 		t.Errorf("the printed commands gave %s, want %s", got, want)
 	}
 	// A terminal sends Ctrl-C to the whole foreground group.
-	if err := syscall.Kill(-demo.PID(), syscall.SIGINT); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, syscall.Kill(-demo.PID(), syscall.SIGINT))
 	demo.Wait()
 	expectNothingLeft(t, temp)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
 
@@ -25,7 +26,7 @@ const (
 func leaves(t *testing.T, file string) map[string]any {
 	t.Helper()
 	var values map[string]any
-	must(t, yaml.Unmarshal([]byte(read(t, file)), &values))
+	must.Succeed(t, yaml.Unmarshal([]byte(must.Read(t, file)), &values))
 	found := map[string]any{}
 	var add func(key string, value any)
 	add = func(key string, value any) {
@@ -87,13 +88,13 @@ func TestChartValues(t *testing.T) {
 
 	damaged := copyOf(t, current)
 	templates, err := filepath.Glob(filepath.Join(damaged, "templates", "*.*"))
-	must(t, err)
+	must.Succeed(t, err)
 	ignore := strings.NewReplacer(".Values.image.pullPolicy", `.Release.Name`, ".Values.createNamespace", ".Release.Name")
 	for _, file := range templates {
-		write(t, "", file, ignore.Replace(read(t, file)))
+		must.Write(t, filepath.Join("", file), ignore.Replace(must.Read(t, file)))
 	}
 	expectNoticed(t, brokenValues(t, damaged, clusterValues), "image.pullPolicy", "createNamespace")
-	write(t, damaged, "values.schema.json", strings.ReplaceAll(read(t, damaged, "values.schema.json"), "servingDNSName", "dnsName"))
+	must.Write(t, filepath.Join(damaged, "values.schema.json"), strings.ReplaceAll(must.Read(t, damaged, "values.schema.json"), "servingDNSName", "dnsName"))
 	expectNoticed(t, brokenValues(t, damaged, clusterValues), "servingDNSName")
 }
 
@@ -111,7 +112,7 @@ func TestEveryReleasedChartValueIsTried(t *testing.T) {
 func TestChartRendersWithOnlyTheReleasesDefaults(t *testing.T) {
 	t.Parallel()
 	dir := copyOf(t, chart.Path(t, "chart"))
-	write(t, dir, "values.yaml", read(t, tools.ReleaseSource(t), "deploy/chart/values.yaml"))
+	must.Write(t, filepath.Join(dir, "values.yaml"), must.Read(t, tools.ReleaseSource(t), "deploy/chart/values.yaml"))
 	for _, flags := range [][]string{nil, {"--values=" + clusterValues}, {"--values=" + ownValues}} {
 		objects := func(dir string) []string {
 			return chart.Parse(t, chart.Helm(t, append([]string{"template", "rbacgate", dir, "--namespace=" + chart.Namespace}, flags...)...)).Names()
@@ -124,8 +125,8 @@ func TestPlainManifestsKeepTheirObjects(t *testing.T) {
 	t.Parallel()
 	for _, name := range []string{"own-ca.yaml", "signer.yaml", "monitors.yaml", "daemonset.yaml", "static-pods.yaml"} {
 		objects := func(root string) []string {
-			return chart.Parse(t, gate.Result{Stdout: read(t, root, "deploy", name)}).Names()
+			return chart.Parse(t, gate.Result{Stdout: must.Read(t, root, "deploy", name)}).Names()
 		}
-		expectKept(t, lost(objects(tools.ReleaseSource(t)), objects(checkout)))
+		expectKept(t, lost(objects(tools.ReleaseSource(t)), objects(must.Repo(t))))
 	}
 }

@@ -2,40 +2,18 @@ package release
 
 import (
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
-
-const checkout = "../../.."
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func read(t *testing.T, path ...string) string {
-	t.Helper()
-	data, err := os.ReadFile(filepath.Join(path...))
-	must(t, err)
-	return string(data)
-}
-
-func write(t *testing.T, dir, name, text string) {
-	t.Helper()
-	must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755))
-	must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
-}
 
 func copyOf(t *testing.T, dir string) string {
 	t.Helper()
 	clone := t.TempDir()
-	must(t, os.CopyFS(clone, os.DirFS(dir)))
+	must.Succeed(t, os.CopyFS(clone, os.DirFS(dir)))
 	return clone
 }
 

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
 
@@ -35,15 +36,15 @@ func brokenGoNames(t *testing.T, released, current string) []string {
 
 func TestExportedGoNames(t *testing.T) {
 	t.Parallel()
-	expectKept(t, brokenGoNames(t, tools.ReleaseSource(t), checkout))
+	expectKept(t, brokenGoNames(t, tools.ReleaseSource(t), must.Repo(t)))
 
 	before := t.TempDir()
-	write(t, before, "go.mod", "module "+module+"\ngo 1.26\n")
-	write(t, before, "authn/a.go", "package authn; func Removed() {}; func Changed(int) {}; type T struct{ Field int }")
-	write(t, before, "gone/a.go", "package gone; func F() {}")
+	must.Write(t, filepath.Join(before, "go.mod"), "module "+module+"\ngo 1.26\n")
+	must.Write(t, filepath.Join(before, "authn/a.go"), "package authn; func Removed() {}; func Changed(int) {}; type T struct{ Field int }")
+	must.Write(t, filepath.Join(before, "gone/a.go"), "package gone; func F() {}")
 	after := t.TempDir()
-	write(t, after, "go.mod", read(t, before, "go.mod"))
-	write(t, after, "authn/a.go", "package authn; func Changed(string) {}; type T struct{}")
+	must.Write(t, filepath.Join(after, "go.mod"), must.Read(t, before, "go.mod"))
+	must.Write(t, filepath.Join(after, "authn/a.go"), "package authn; func Changed(string) {}; type T struct{}")
 	expectNoticed(t, brokenGoNames(t, before, after), "Removed", "Changed", "Field", "gone")
 }
 
@@ -103,7 +104,7 @@ func metrics(page string) (items []string) {
 // In both trees, TestMetricsPage of cmd/rbacgate holds the page to the source.
 func TestMetricNames(t *testing.T) {
 	t.Parallel()
-	released, page := metrics(read(t, tools.ReleaseSource(t), "docs/metrics.md")), read(t, checkout, "docs/metrics.md")
+	released, page := metrics(must.Read(t, tools.ReleaseSource(t), "docs/metrics.md")), must.Read(t, must.Repo(t), "docs/metrics.md")
 	expectKept(t, lost(released, metrics(page)))
 
 	damaged := strings.NewReplacer("rbacgate_listener_up", "rbacgate_up", "`decision`", "`verdict`", "| histogram |", "| summary |").Replace(page)

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
@@ -15,9 +16,9 @@ import (
 func brokenConfig(t *testing.T, stored, seen string, flags ...string) []string {
 	t.Helper()
 	dir, cert := t.TempDir(), pki.NewCA("upstream").Client("gate")
-	write(t, dir, "pair.pem", string(cert.CertPEM)+string(cert.KeyPEM))
+	must.Write(t, filepath.Join(dir, "pair.pem"), string(cert.CertPEM)+string(cert.KeyPEM))
 	validate := func(binary, text string) gate.Result {
-		write(t, dir, "config", text)
+		must.Write(t, filepath.Join(dir, "config"), text)
 		return run(t, binary, append([]string{"validate", "--config-file=" + filepath.Join(dir, "config")}, flags...)...)
 	}
 	want, got := validate(tools.ReleaseBinary(t), stored), validate(gate.Binary(t), seen)
@@ -43,7 +44,7 @@ func TestConfigFiles(t *testing.T) {
 	} {
 		t.Run(test.file, func(t *testing.T) {
 			t.Parallel()
-			text := read(t, "testdata", test.file)
+			text := must.Read(t, "testdata", test.file)
 			expectKept(t, brokenConfig(t, text, text, test.flags...))
 			// As a reader would see it that had lost a key.
 			expectNoticed(t, brokenConfig(t, text, strings.Replace(text, test.key, "", 1), test.flags...), "the routes were")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
@@ -20,16 +21,12 @@ func start(t *testing.T, c *cluster.Cluster, binary string) string {
 	t.Helper()
 	user, dir, address := cluster.UniqueName("example"), t.TempDir(), proc.Loopback(proc.FreePort())
 	c.T(t).Grant(cluster.User(user), cluster.CreateReviews())
-	if err := c.CA.Server().Write(filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key")); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, c.CA.Server().Write(filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key")))
 	cmd := exec.Command(binary, "-address="+address, "-cert-dir="+dir, "-client-ca-file="+c.CAFile,
 		"-kubeconfig="+c.T(t).Kubeconfig(cluster.Credential{Cert: c.CA.Client(user)}))
 	cmd.Env = []string{"HOME=" + dir}
 	kubelet := gate.NewClient(t, gate.ClientOptions{CA: c.CA})
-	if err := gate.StartCommand(t, cmd).Await(func() error { return kubelet.Check("https://"+address+"/healthz", http.StatusOK) }); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, gate.StartCommand(t, cmd).Await(func() error { return kubelet.Check("https://"+address+"/healthz", http.StatusOK) }))
 	return "https://" + address
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/prom"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
@@ -78,9 +79,7 @@ func TestScrapeThroughOneGate(t *testing.T) {
 func example(t *testing.T, name string, replacements []string) string {
 	t.Helper()
 	data, err := os.ReadFile(examples + name)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	text := string(data)
 	if strings.Contains(text, "insecure_skip_verify") {
 		t.Fatalf("%s mentions insecure_skip_verify", name)

@@ -14,7 +14,9 @@ import (
 
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/example"
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
 
@@ -41,12 +43,12 @@ func startIssuer(t *testing.T) *mockoidc.MockOIDC {
 	t.Helper()
 	mockoidc.ScopesSupported = append(mockoidc.ScopesSupported, "offline_access")
 	issuer, err := mockoidc.NewServer(nil)
-	ok(t, err)
+	must.Succeed(t, err)
 	issuer.ClientID = "dashboard"
 	config := &tls.Config{Certificates: []tls.Certificate{shared.CA.Server().TLS()}}
 	listener, err := tls.Listen("tcp", "127.0.0.1:0", config)
-	ok(t, err)
-	ok(t, issuer.Start(listener, config))
+	must.Succeed(t, err)
+	must.Succeed(t, issuer.Start(listener, config))
 	t.Cleanup(func() { _ = issuer.Server.Close() })
 	return issuer
 }
@@ -65,7 +67,7 @@ func dashboard(t *testing.T) {
 
 	site, visitor := "https://"+address, gate.NewClient(t, gate.ClientOptions{CA: shared.CA})
 	page := site + "/reports?week=1"
-	ok(t, login.Await(func() error {
+	must.Succeed(t, login.Await(func() error {
 		return visitor.Check(site+pod.Container("oauth2-proxy").ReadinessProbe.HTTPGet.Path, http.StatusOK)
 	}))
 	browser := func(p *person) *gate.Client {
@@ -82,24 +84,24 @@ func dashboard(t *testing.T) {
 	}
 	visitor.Expect(g.URL("default")+"/reports", http.StatusUnauthorized, claimed...)
 	refusal := browser(newPerson("bob", "sales")).Expect(page, http.StatusForbidden, claimed...)
-	equal(t, "reason", refusal.Header.Get(names.ReasonHeader), "Forbidden")
-	equal(t, "requests that reached the application", len(app.Requests()), 0)
+	expect.Equal(t, "reason", refusal.Header.Get(names.ReasonHeader), "Forbidden")
+	expect.Equal(t, "requests that reached the application", len(app.Requests()), 0)
 
 	ada := newPerson("ada", "analysts")
 	analyst := browser(ada)
-	equal(t, "page", analyst.Expect(page, http.StatusOK, claimed...).Body, gate.UpstreamBody)
-	equal(t, "URI after the login", app.Last().URI, "/reports?week=1")
-	equal(t, "Host", app.Last().Host, address)
+	expect.Equal(t, "page", analyst.Expect(page, http.StatusOK, claimed...).Body, gate.UpstreamBody)
+	expect.Equal(t, "URI after the login", app.Last().URI, "/reports?week=1")
+	expect.Equal(t, "Host", app.Last().Host, address)
 	for name, want := range map[string]string{
 		"X-Remote-User": "sso-ada@example.com", "X-Remote-Groups": "sso-analysts", "X-Forwarded-Proto": "https",
 		"Authorization": "", "X-Forwarded-Groups": "",
 	} {
-		equal(t, name, strings.Join(app.Last().Header.Values(name), ", "), want)
+		expect.Equal(t, name, strings.Join(app.Last().Header.Values(name), ", "), want)
 	}
-	equal(t, "the application gets the session cookie", strings.Contains(app.Last().Header.Get("Cookie"), "_oauth2_proxy="), true)
-	equal(t, "POST", analyst.Do(http.MethodPost, page).Status, http.StatusForbidden)
+	expect.Equal(t, "the application gets the session cookie", strings.Contains(app.Last().Header.Get("Cookie"), "_oauth2_proxy="), true)
+	expect.Equal(t, "POST", analyst.Do(http.MethodPost, page).Status, http.StatusForbidden)
 
 	ada.group.Store("sales")
-	gate.Eventually(t, func() error { return analyst.Check(page, http.StatusForbidden) })
-	equal(t, "the gate's warnings", strings.Join(g.Lines("level=WARN"), "\n"), "")
+	analyst.Await(page, http.StatusForbidden)
+	expect.Equal(t, "the gate's warnings", strings.Join(g.Lines("level=WARN"), "\n"), "")
 }

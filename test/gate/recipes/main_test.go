@@ -92,17 +92,3 @@ func dirWithCA(t *testing.T) string {
 }
 
 func freeAddress() string { return proc.Loopback(proc.FreePort()) }
-
-func ok(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
-}

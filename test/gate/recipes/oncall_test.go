@@ -8,7 +8,9 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/example"
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
@@ -20,7 +22,7 @@ func onCall(t *testing.T) {
 	account := h.ServiceAccount("monitoring", "prometheus", cluster.TokenOptions{})
 	h.Kubectl("create", "clusterrole", "metrics", "--verb=get", "--non-resource-url=/metrics,/metrics/other")
 	h.Kubectl("create", "clusterrolebinding", "prometheus-metrics", "--clusterrole=metrics", "--serviceaccount=monitoring:prometheus")
-	ok(t, shared.AwaitAllowed(cluster.User(account.User), "/metrics"))
+	must.Succeed(t, shared.AwaitAllowed(cluster.User(account.User), "/metrics"))
 	stranger, colleague := h.Caller(), h.Caller("/metrics")
 	as := func(a cluster.Account) *gate.Client {
 		return gate.NewClient(t, gate.ClientOptions{CA: shared.CA, Token: a.Token})
@@ -40,12 +42,12 @@ func onCall(t *testing.T) {
 		output := follow(t, "", onCallPage, logs, logs, "cat "+pki.TempFile(t, "log", g.Logs()), `"allow"`, decision)
 		return strings.Join(strings.Fields(output), " ")
 	}
-	equal(t, "who read", who(`"allow"`), "2 "+account.User+" 127.0.0.1 /metrics 1 "+account.User+" 127.0.0.1 /metrics/other")
-	equal(t, "who was denied", who(`"forbid"`), "1 "+stranger.User+" 127.0.0.1 /metrics")
+	expect.Equal(t, "who read", who(`"allow"`), "2 "+account.User+" 127.0.0.1 /metrics 1 "+account.User+" 127.0.0.1 /metrics/other")
+	expect.Equal(t, "who was denied", who(`"forbid"`), "1 "+stranger.User+" 127.0.0.1 /metrics")
 
 	bindings := follow(t, "", onCallPage, "kubectl get rolebindings")
-	equal(t, "binding", strings.Fields(bindings)[0], "clusterrolebinding.rbac.authorization.k8s.io/prometheus-metrics")
-	equal(t, "before", try(t, "", onCallPage, "kubectl auth can-i").Stdout, "yes\n")
+	expect.Equal(t, "binding", strings.Fields(bindings)[0], "clusterrolebinding.rbac.authorization.k8s.io/prometheus-metrics")
+	expect.Equal(t, "before", try(t, "", onCallPage, "kubectl auth can-i").Stdout, "yes\n")
 	follow(t, "", onCallPage, "kubectl delete clusterrolebinding")
 	gate.Eventually(t, func() error {
 		if result := try(t, "", onCallPage, "kubectl auth can-i"); result.Stdout != "no\n" {
@@ -54,6 +56,6 @@ func onCall(t *testing.T) {
 		return nil
 	})
 	caller := as(account)
-	gate.Eventually(t, func() error { return caller.Check(metrics, http.StatusForbidden) })
+	caller.Await(metrics, http.StatusForbidden)
 	as(colleague).Expect(metrics, http.StatusOK)
 }

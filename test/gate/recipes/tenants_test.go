@@ -14,7 +14,9 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/example"
+	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/prom"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
@@ -68,12 +70,12 @@ func namespacesIn(t *testing.T, body string) string {
 func ask(t *testing.T, c *gate.Client, method, target, contentType, body string) string {
 	t.Helper()
 	request, err := http.NewRequest(method, target, strings.NewReader(body))
-	ok(t, err)
+	must.Succeed(t, err)
 	if contentType != "" {
 		request.Header.Set("Content-Type", contentType)
 	}
 	response, err := c.Send(request)
-	ok(t, err)
+	must.Succeed(t, err)
 	if response.Status != http.StatusOK {
 		return fmt.Sprint(response.Status)
 	}
@@ -92,7 +94,7 @@ func tenantQueries(t *testing.T) {
 	pod := example.Apply(t, shared, "tenant-queries", "127.0.0.1:9095", filter, "127.0.0.1:8080", prometheus)
 	labelProxy := startContainer(t, pod, "prom-label-proxy", tools.LabelProxyVersion)
 	site := pod.StartGate().URL("queries")
-	ok(t, labelProxy.Await(func() error {
+	must.Succeed(t, labelProxy.Await(func() error {
 		return gate.NewClient(t, gate.ClientOptions{}).Check("http://"+filter+"/healthz", http.StatusOK)
 	}))
 	account := h.ServiceAccount("team-a", "grafana", cluster.TokenOptions{})
@@ -102,13 +104,13 @@ func tenantQueries(t *testing.T) {
 
 	t.Run("the gate alone does not filter", func(t *testing.T) {
 		alone := example.Apply(t, shared, "rewrites", "127.0.0.1:8080", prometheus).StartGate().URL("default")
-		equal(t, "series", ask(t, tenant, http.MethodGet, alone+"/api/v1/query?namespace=team-a&query="+theirs, "", ""), "[kube-system]")
-		equal(t, "POST, with no rule for it", ask(t, tenant, http.MethodPost, alone+"/api/v1/query?namespace=team-a", formType, "query="+all), "403")
+		expect.Equal(t, "series", ask(t, tenant, http.MethodGet, alone+"/api/v1/query?namespace=team-a&query="+theirs, "", ""), "[kube-system]")
+		expect.Equal(t, "POST, with no rule for it", ask(t, tenant, http.MethodPost, alone+"/api/v1/query?namespace=team-a", formType, "query="+all), "403")
 	})
 
 	t.Run("the page's command", func(t *testing.T) {
 		reply := follow(t, dirWithCA(t), "examples/tenant-queries/README.md", "token=", "https://app.web.svc", site)
-		equal(t, "series", namespacesIn(t, reply), "[team-a]")
+		expect.Equal(t, "series", namespacesIn(t, reply), "[team-a]")
 	})
 
 	t.Run("by GET and by POST", func(t *testing.T) {
@@ -135,10 +137,10 @@ func tenantQueries(t *testing.T) {
 			{"admin/tsdb/delete_series?namespace=team-a", "match[]=" + all, "404"},
 		} {
 			target := site + "/api/v1/" + c.target
-			equal(t, "GET "+c.target+"&"+c.parameters, ask(t, tenant, http.MethodGet, target+"&"+c.parameters, "", ""), c.want)
-			equal(t, "POST "+c.target+" "+c.parameters, ask(t, tenant, http.MethodPost, target, formType, c.parameters), c.want)
+			expect.Equal(t, "GET "+c.target+"&"+c.parameters, ask(t, tenant, http.MethodGet, target+"&"+c.parameters, "", ""), c.want)
+			expect.Equal(t, "POST "+c.target+" "+c.parameters, ask(t, tenant, http.MethodPost, target, formType, c.parameters), c.want)
 		}
-		equal(t, "label values", ask(t, tenant, http.MethodGet, site+"/api/v1/label/namespace/values?namespace=team-a", "", ""), "[team-a]")
+		expect.Equal(t, "label values", ask(t, tenant, http.MethodGet, site+"/api/v1/label/namespace/values?namespace=team-a", "", ""), "[team-a]")
 	})
 
 	t.Run("a namespace in the body", func(t *testing.T) {
@@ -150,7 +152,7 @@ func tenantQueries(t *testing.T) {
 			{"", formType, "namespace=team-a"},
 			{"namespace=team-a", "multipart/form-data; boundary=b", multipart},
 		} {
-			equal(t, fmt.Sprint(c), ask(t, tenant, http.MethodPost, site+"/api/v1/query?query=up&"+c.query, c.contentType, c.body), "400")
+			expect.Equal(t, fmt.Sprint(c), ask(t, tenant, http.MethodPost, site+"/api/v1/query?query=up&"+c.query, c.contentType, c.body), "400")
 		}
 	})
 
@@ -168,6 +170,6 @@ rules: [{apiGroups: [metrics.k8s.io], resources: [pods], verbs: [get]}]`)
 			awaitPodMetrics(t, both.User, namespace)
 		}
 		client := gate.NewClient(t, gate.ClientOptions{CA: shared.CA, Token: both.Token})
-		equal(t, "series", ask(t, client, http.MethodPost, site+"/api/v1/query?namespace=team-a&namespace=team-b", formType, "query=up"), "[team-a team-b]")
+		expect.Equal(t, "series", ask(t, client, http.MethodPost, site+"/api/v1/query?namespace=team-a&namespace=team-b", formType, "query=up"), "[team-a team-b]")
 	})
 }

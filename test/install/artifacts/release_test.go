@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
@@ -53,9 +54,7 @@ func TestArchive(t *testing.T) {
 func checkStatic(t *testing.T, path string) {
 	t.Helper()
 	file, err := elf.Open(path)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	defer func() { _ = file.Close() }()
 	if file.Section(".interp") != nil {
 		t.Error("the binary needs a dynamic loader")
@@ -85,9 +84,7 @@ func checkRuns(t *testing.T, dir string) {
 // `go install MODULE@VERSION` refuses a module that has either directive.
 func TestModuleCanBeInstalled(t *testing.T) {
 	var module struct{ Replace, Exclude []any }
-	if err := json.NewDecoder(strings.NewReader(run(t, root, "go", "mod", "edit", "-json"))).Decode(&module); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, json.NewDecoder(strings.NewReader(run(t, root, "go", "mod", "edit", "-json"))).Decode(&module))
 	if len(module.Replace)+len(module.Exclude) > 0 {
 		t.Errorf("go.mod replaces %v and excludes %v", module.Replace, module.Exclude)
 	}

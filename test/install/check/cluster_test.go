@@ -6,12 +6,12 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 const (
@@ -31,13 +31,6 @@ func awaitUntrusted(t *testing.T, title string, parts ...string) output {
 	})
 	t.Log(o.Stdout)
 	return o
-}
-
-func awaitAllowed(t *testing.T, subject rbacv1.Subject, path string) {
-	t.Helper()
-	if err := shared.AwaitAllowed(subject, path); err != nil {
-		t.Fatal(err)
-	}
 }
 
 // setReady does the part of the kubelet and the controllers for a Deployment.
@@ -100,14 +93,14 @@ func fixPermissions(t *testing.T, worker *gate.Gate) {
 	h := shared.T(t)
 	scraper := h.Caller()
 	check(t, as(scraper)).about("kube-scheduler on cp.example").expect(t, failsAuthorization, "--clusterrole=rbacgate-metrics-reader").runFix(t)
-	awaitAllowed(t, cluster.User(scraper.User), "/metrics")
+	must.Succeed(t, shared.AwaitAllowed(cluster.User(scraper.User), "/metrics"))
 	check(t, as(scraper), worker.URL("kube-proxy")+"/metrics/slis").expect(t, passes)
 
 	h.Kubectl("patch", "clusterrole/rbacgate-gate", "--type=json", `--patch=[{"op":"remove","path":"/rules/3"}]`)
 	h.Caller("/barrier") // once a later change of roles is in force, so is that one
 	check(t, fmt.Sprintf("https://127.0.0.2:%d/metrics/resources", shared.Ports.Scheduler)).
 		expect(t, failsUpstream, "403, since rbacgate:nodes may not get /metrics/resources").runFix(t)
-	awaitAllowed(t, cluster.Group(names.GatesGroup), "/metrics/resources")
+	must.Succeed(t, shared.AwaitAllowed(cluster.Group(names.GatesGroup), "/metrics/resources"))
 }
 
 func explainStoppedGate(t *testing.T, worker *gate.Gate) {

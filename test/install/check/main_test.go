@@ -13,6 +13,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
 
@@ -77,9 +78,7 @@ func (o output) is(verdicts string, parts ...string) error {
 
 func (o output) expect(t *testing.T, verdicts string, parts ...string) output {
 	t.Helper()
-	if err := o.is(verdicts, parts...); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, o.is(verdicts, parts...))
 	t.Log(o.Stdout)
 	return o
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
 // placeComponent creates a pod in kube-system. A probe goes with the scheduler's, to probeHost.
@@ -50,9 +51,7 @@ func preflight(t *testing.T, c *cluster.Cluster) {
 		h.Apply(fmt.Sprintf(`{"apiVersion":"v1","kind":"ConfigMap","metadata":{"namespace":"kube-system","name":"kube-proxy"},"data":{"config.conf":"metricsBindAddress: '%s'"}}`, address))
 	}
 
-	if err := c.AddControlPlaneNode("good", "127.0.0.5"); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, c.AddControlPlaneNode("good", "127.0.0.5"))
 	placeComponent(t, c, "kube-apiserver", "good", "", "--enable-admission-plugins=NodeRestriction", "--etcd-servers=https://etcd.example:2379")
 	placeComponent(t, c, "kube-scheduler", "good", "127.0.0.1", "--bind-address=127.0.0.1")
 	placeComponent(t, c, "kube-controller-manager", "good", "", "--bind-address=127.0.0.1", "--secure-port=11257", "--cluster-signing-key-file=ca.key")

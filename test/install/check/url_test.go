@@ -11,6 +11,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
@@ -85,9 +86,7 @@ func TestSilentServerTimesOut(t *testing.T) {
 	t.Parallel()
 	// The kernel accepts for it, and nothing ever answers.
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	defer func() { _ = listener.Close() }()
 	check(t, "https://"+listener.Addr().String(), "--timeout=2s").expect(t, failsReach, "nothing answered within 2s")
 }

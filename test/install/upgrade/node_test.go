@@ -12,7 +12,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -22,6 +21,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
@@ -75,7 +75,7 @@ func onANode(t *testing.T, programs ...string) bool {
 	cmd.Env = append(os.Environ(), marker+"=1")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWNET}
 	p, err := proc.Start(cmd)
-	check(t, err)
+	must.Succeed(t, err)
 	if p.ExitCode() != 0 {
 		t.Fail()
 	}
@@ -140,23 +140,4 @@ func onHost(pod corev1.Pod, container corev1.Container) []string {
 		args = append(args, strings.NewReplacer(paths...).Replace(arg))
 	}
 	return args
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func read(t *testing.T, path string) string {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	check(t, err)
-	return string(data)
-}
-
-func write(t *testing.T, path, content string) {
-	t.Helper()
-	check(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o750), os.WriteFile(path, []byte(content), 0o600)))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
@@ -19,28 +20,28 @@ func TestUpgradeKeepsWhatTheLastReleaseWasGiven(t *testing.T) {
 		return
 	}
 	c := cluster.New(t, cluster.Options{})
-	c.T(t).Apply(read(t, chart.Path(t, "static-pods.yaml")))
+	c.T(t).Apply(must.Read(t, chart.Path(t, "static-pods.yaml")))
 	caller := c.T(t).Caller("/metrics")
-	write(t, "/etc/kubernetes/pki/ca.crt", read(t, c.CAFile))
-	write(t, "/etc/kubernetes/pki/ca.key", read(t, c.CAKeyFile))
-	write(t, "/etc/kubernetes/scheduler.conf", string(c.KubeconfigFor(cluster.Credential{})))
-	write(t, manifestPath, stockManifest)
+	must.Write(t, "/etc/kubernetes/pki/ca.crt", must.Read(t, c.CAFile))
+	must.Write(t, "/etc/kubernetes/pki/ca.key", must.Read(t, c.CAKeyFile))
+	must.Write(t, "/etc/kubernetes/scheduler.conf", string(c.KubeconfigFor(cluster.Credential{})))
+	must.Write(t, manifestPath, stockManifest)
 	playKubelet(t, map[string]string{"rbacgate:released": released, "rbacgate:current": current})
 
 	run := func(binary string, args ...string) {
 		t.Helper()
 		output, err := exec.Command(binary, append(args, "--timeout=1m")...).CombinedOutput()
 		t.Logf("%q:\n%s", args, output)
-		check(t, err)
+		must.Succeed(t, err)
 	}
 	// The sidecar is verified with the cluster's CA, so each answer also shows that the authority is the same.
 	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: c.CA.Pool()}}}
 	awaitScrape := func(want int) {
 		t.Helper()
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "https://"+nodeIP+":10259/metrics", nil)
-		check(t, err)
+		must.Succeed(t, err)
 		request.Header.Set("Authorization", "Bearer "+caller.Token)
-		check(t, proc.Poll(proc.Timeout, func() error {
+		must.Succeed(t, proc.Poll(proc.Timeout, func() error {
 			response, err := client.Do(request)
 			if err != nil {
 				return err
@@ -61,9 +62,9 @@ func TestUpgradeKeepsWhatTheLastReleaseWasGiven(t *testing.T) {
 	run(released, "install", "--image=rbacgate:released", "--components=kube-scheduler", "--node-name=cp1", "--node-ip="+nodeIP, "--patches-dir=/var/lib/patches", narrowed)
 	awaitScrape(http.StatusForbidden)
 
-	definitions, certificate := read(t, manifestPath)+read(t, patch), read(t, serving)
+	definitions, certificate := must.Read(t, manifestPath)+must.Read(t, patch), must.Read(t, serving)
 	run(current, "install")
-	if now := read(t, manifestPath) + read(t, patch); now != definitions || read(t, serving) == certificate {
+	if now := must.Read(t, manifestPath) + must.Read(t, patch); now != definitions || must.Read(t, serving) == certificate {
 		t.Fatalf("install alone must change the certificates and nothing else; the manifest and its patch are now:\n%s", now)
 	}
 
@@ -77,7 +78,7 @@ func TestUpgradeKeepsWhatTheLastReleaseWasGiven(t *testing.T) {
 
 	run(released, "install", "--check") // a downgrade can read what was written
 	run(current, "uninstall")
-	if now := read(t, manifestPath); now != stockManifest {
+	if now := must.Read(t, manifestPath); now != stockManifest {
 		t.Errorf("uninstall left:\n%s", now)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -17,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
@@ -33,11 +33,7 @@ const Cluster = "certificates: {authority: cluster}\n"
 // Path returns the path of a file under deploy.
 func Path(t testing.TB, name string) string {
 	t.Helper()
-	root, err := tools.Root()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return filepath.Join(root, "deploy", name)
+	return must.Repo(t, "deploy", name)
 }
 
 // Helm runs helm with an empty environment, so that it knows no cluster of the developer's.
@@ -183,9 +179,7 @@ type Monitor struct {
 func (m Manifests) Selected(monitor Monitor) []corev1.Service {
 	m.t.Helper()
 	selector, err := metav1.LabelSelectorAsSelector(&monitor.Spec.Selector)
-	if err != nil {
-		m.t.Fatal(err)
-	}
+	must.Succeed(m.t, err)
 	var selected []corev1.Service
 	for _, name := range m.Names("Service") {
 		var service corev1.Service

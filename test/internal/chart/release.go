@@ -14,6 +14,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/config/preset"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
 
@@ -97,9 +98,7 @@ func (r *Release) AddNode(name, ip string, controlPlane bool) {
 	if controlPlane {
 		node.Labels = map[string]string{"node-role.kubernetes.io/control-plane": ""}
 	}
-	if err := r.c.Client.Create(r.t.Context(), "/api/v1/nodes", node, nil); err != nil {
-		r.t.Fatal(err)
-	}
+	must.Succeed(r.t, r.c.Client.Create(r.t.Context(), "/api/v1/nodes", node, nil))
 }
 
 // Place creates pod on a node, and reports its last container as running there.
@@ -115,9 +114,7 @@ func (r *Release) Place(pod *corev1.Pod, node, ip string) {
 			State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}},
 		}},
 	}
-	if err := r.c.Client.MergePatch(r.t.Context(), path+"/"+pod.Name+"/status", map[string]any{"status": status}, nil); err != nil {
-		r.t.Fatal(err)
-	}
+	must.Succeed(r.t, r.c.Client.MergePatch(r.t.Context(), path+"/"+pod.Name+"/status", map[string]any{"status": status}, nil))
 }
 
 // StartGate places a pod of the DaemonSet and runs it, with a token bound to that pod.
@@ -132,9 +129,7 @@ func (r *Release) StartGate(daemonSet, node, ip string) *gate.Gate {
 	for _, arg := range pod.Spec.Containers[0].Args {
 		if text, ok := strings.CutPrefix(arg, "--preset="); ok {
 			p, err := preset.Parse(text)
-			if err != nil {
-				r.t.Fatal(err)
-			}
+			must.Succeed(r.t, err)
 			g.Address(p.Name)
 		}
 	}
@@ -170,9 +165,7 @@ func (r *Release) Bundle() string {
 func (r *Release) start(name, healthAddress string) *gate.Gate {
 	r.t.Helper()
 	var deployment appsv1.Deployment
-	if err := r.c.Client.Get(r.t.Context(), fmt.Sprintf("/apis/apps/v1/namespaces/%s/deployments/%s", Namespace, name), &deployment); err != nil {
-		r.t.Fatal(err)
-	}
+	must.Succeed(r.t, r.c.Client.Get(r.t.Context(), fmt.Sprintf("/apis/apps/v1/namespaces/%s/deployments/%s", Namespace, name), &deployment))
 	h, spec := r.c.T(r.t), deployment.Spec.Template.Spec
 	account := h.ServiceAccount(Namespace, spec.ServiceAccountName, cluster.TokenOptions{})
 	return r.run(append(spec.Containers[0].Args,

@@ -12,16 +12,16 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
 // Path returns the path of a file under examples.
 func Path(t testing.TB, name string) string {
 	t.Helper()
-	return chart.Path(t, "../examples/"+name)
+	return must.Repo(t, "examples/"+name)
 }
 
 // Install applies examples/sidecar, with a certificate for loopback from c's CA.

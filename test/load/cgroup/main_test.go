@@ -19,6 +19,7 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/cgroup"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
+	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 	"github.com/rbacgate/rbacgate/test/internal/traffic"
 )
@@ -74,9 +75,7 @@ func start(t *testing.T, binary string, mebibytes int, handler http.HandlerFunc,
 	c.User = user
 	// This asks for no review, so the caches stay cold.
 	anonymous := gate.NewClient(t, gate.ClientOptions{CA: shared.CA, NewConnections: true})
-	if err := c.Await(func() error { return anonymous.Check(c.url+"/metrics", http.StatusUnauthorized) }); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, c.Await(func() error { return anonymous.Check(c.url+"/metrics", http.StatusUnauthorized) }))
 	return c
 }
 
