@@ -26,7 +26,9 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
 
-func testBootstrap(t *testing.T, s *site) {
+func TestBootstrapGetsBothCertificates(t *testing.T) {
+	t.Parallel()
+	s := shared
 	for name, ip := range map[string]string{"IPv4": nodeIP, "IPv6": "::1"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -77,7 +79,9 @@ func testBootstrap(t *testing.T, s *site) {
 }
 
 // A gate that was down until its certificate expired waits for a credential.
-func testLateBootstrap(t *testing.T, s *site) {
+func TestExpiredGateWaitsForABootstrapCredential(t *testing.T) {
+	t.Parallel()
+	s := shared
 	n := s.newNode(t).register().withBootstrap().install(expired, young)
 	aside := n.bootstrap + ".aside"
 	must.Succeed(t, os.Rename(n.bootstrap, aside))
@@ -92,7 +96,9 @@ func testLateBootstrap(t *testing.T, s *site) {
 }
 
 // Nothing answers this gate's renewal, since its Node is not there until the certificate has expired.
-func testExpiresWhileRunning(t *testing.T, s *site) {
+func TestCertificateThatExpiresInUseIsBootstrappedAgain(t *testing.T) {
+	t.Parallel()
+	s := shared
 	n := s.newNode(t).withBootstrap().install(age{24 * time.Hour, 3 * time.Second}, young)
 	aside := n.bootstrap + ".aside"
 	must.Succeed(t, os.Rename(n.bootstrap, aside))
@@ -105,7 +111,9 @@ func testExpiresWhileRunning(t *testing.T, s *site) {
 }
 
 // With no bootstrap file, the directory is all that the next start has.
-func testDirectoryIsEmptied(t *testing.T, s *site) {
+func TestEmptiedDirectoryIsFilledAgain(t *testing.T) {
+	t.Parallel()
+	s := shared
 	n := s.newNode(t).register().withBootstrap().install(young, young)
 	n.kubeconfig = ""
 	g := n.start()
@@ -124,7 +132,9 @@ func testDirectoryIsEmptied(t *testing.T, s *site) {
 }
 
 // With another signer the gate cannot tell that a certificate is bad, until the API server keeps saying so.
-func testRefusedCertificate(t *testing.T, s *site) {
+func TestCertificateThatTheAPIServerRefusesIsReplaced(t *testing.T) {
+	t.Parallel()
+	s := shared
 	n := s.newNode(t).register().withBootstrap().install(young, young)
 	n.save(certdir.Client, n.issue(pki.NewCA("retired"), certdir.Client, young))
 	started := time.Now()
@@ -144,7 +154,9 @@ func testRefusedCertificate(t *testing.T, s *site) {
 }
 
 // With no approver and no identity of its own, a gate asks with the credential it has.
-func testManualApproval(t *testing.T, s *site) {
+func TestRequestWaitsForApprovalByHand(t *testing.T) {
+	t.Parallel()
+	s := shared
 	n := s.newNode(t)
 	account := s.T(t).Caller()
 	s.T(t).Grant(cluster.User(account.User), cluster.CreateReviews(), rbacv1.PolicyRule{
@@ -165,7 +177,9 @@ func testManualApproval(t *testing.T, s *site) {
 }
 
 // The test signs, as cert-manager would, with a CA that is not the cluster's.
-func testOtherSigner(t *testing.T, s *site) {
+func TestAnotherSignerMayIssue(t *testing.T) {
+	t.Parallel()
+	s := shared
 	n := s.newNode(t).install(young, expired)
 	const signer = "--serving-signer-name=clusterissuers.cert-manager.io/metrics"
 	g := n.start(signer)

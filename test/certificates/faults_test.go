@@ -14,7 +14,9 @@ import (
 )
 
 // The Node is missing at first, so the approver leaves the decision to the test.
-func testRejection(t *testing.T, s *site) {
+func TestRejectedRequestIsReportedAndRetriedLater(t *testing.T) {
+	t.Parallel()
+	s := shared
 	for result, reject := range map[string]func(n *node, name string) (reason string){
 		"denied": func(n *node, name string) string {
 			n.site.T(n.t).Kubectl("certificate", "deny", name)
@@ -50,7 +52,9 @@ func testRejection(t *testing.T, s *site) {
 	}
 }
 
-func testDeletion(t *testing.T, s *site) {
+func TestDeletedRequestIsMadeAgain(t *testing.T) {
+	t.Parallel()
+	s := shared
 	n := s.newNode(t).install(due, young)
 	g := n.start()
 	name := n.awaitPending(certdir.Client).Name

@@ -30,7 +30,9 @@ type step struct {
 	forward bool
 }
 
-func testKillAtEachCall(t *testing.T, s *site) {
+func TestGateKilledAtEachCallCarriesOn(t *testing.T) {
+	t.Parallel()
+	s := shared
 	isCreate := func(r *http.Request) bool { return r.Method == http.MethodPost }
 	isWatch := func(r *http.Request) bool { return r.URL.Query().Has("watch") }
 	steps := []step{
@@ -146,7 +148,9 @@ func (n *node) relay(step step) (kubeconfig string, held <-chan struct{}) {
 
 // Each gate lives a little longer than the last, so the kills sweep over the
 // whole of a bootstrap, the writes included.
-func testKillAtAnyMoment(t *testing.T, s *site) {
+func TestGateKilledAtAnyMomentLeavesWholeFiles(t *testing.T) {
+	t.Parallel()
+	s := shared
 	n := s.newNode(t).register().withBootstrap()
 	kills := 0
 	for life := time.Millisecond; ; life += life/20 + time.Millisecond/2 {

@@ -3,14 +3,21 @@
 package certificates
 
 import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"testing"
 
 	"github.com/rbacgate/rbacgate/internal/identity/certdir"
-	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/must"
+	"github.com/rbacgate/rbacgate/test/internal/pki"
+	"github.com/rbacgate/rbacgate/test/internal/proc"
+	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
 
 const (
@@ -25,54 +32,76 @@ var usages = []certdir.Usage{certdir.Client, certdir.Serving}
 type site struct {
 	*cluster.Cluster
 	scraperToken string
+	// approverArgs run the approver with the rights that the manifests give it.
+	approverArgs []string
 }
 
+// shared has an approver too. It is for the tests that leave both running.
+var shared *site
+
+func TestMain(m *testing.M) {
+	if err := runWithSite(m); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func runWithSite(m *testing.M) error {
+	c, err := cluster.Start(cluster.Options{ControllerManager: true})
+	if err != nil {
+		return err
+	}
+	defer c.Stop()
+	if shared, err = setUp(c); err != nil {
+		return err
+	}
+	binary, err := tools.Path("rbacgate")
+	if err != nil {
+		return err
+	}
+	approver, err := proc.Start(exec.Command(binary, shared.approverArgs...))
+	if err != nil {
+		return err
+	}
+	defer approver.Kill()
+	if m.Run() != 0 {
+		fmt.Fprintln(os.Stderr, "the shared approver's log ends:\n"+approver.Tail(60))
+	}
+	return nil
+}
+
+func setUp(c *cluster.Cluster) (*site, error) {
+	root, err := tools.Root()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := c.Kubectl("apply", "--filename="+filepath.Join(root, "deploy", "static-pods.yaml")); err != nil {
+		return nil, err
+	}
+	approver, approverErr := c.ServiceAccount(chart.Namespace, "rbacgate-approver", cluster.TokenOptions{})
+	scraper, scraperErr := c.ServiceAccount("default", "scraper", cluster.TokenOptions{})
+	if err := errors.Join(approverErr, scraperErr); err != nil {
+		return nil, err
+	}
+	// The authorizer sees bindings in order, so this also waits for the manifest's.
+	if _, err := c.Grant(cluster.User(scraper.User), cluster.GetPaths("/metrics")); err != nil {
+		return nil, err
+	}
+	kubeconfig := filepath.Join(c.Dir, "approver.conf")
+	args := []string{"approver", "--allowed-cidrs=127.0.0.0/8,::1/128", "--allowed-dns-names={node}", "--kubeconfig=" + kubeconfig}
+	return &site{c, scraper.Token, args}, pki.WriteFile(kubeconfig, c.KubeconfigFor(cluster.Credential{Token: approver.Token}))
+}
+
+// newSite is for a test that stops the control plane or the approver, or needs other options.
 func newSite(t *testing.T, options cluster.Options) *site {
 	t.Helper()
 	options.ControllerManager = true
-	c := cluster.New(t, options)
-	c.T(t).Kubectl("apply", "--filename="+chart.Path(t, "static-pods.yaml"))
-	must.Succeed(t, c.AwaitAllowed(cluster.Group(names.GatesGroup), "/metrics"))
-	return &site{Cluster: c, scraperToken: c.T(t).Caller("/metrics").Token}
+	s, err := setUp(cluster.New(t, options))
+	must.Succeed(t, err)
+	return s
 }
 
-// startApprover runs the approver with the rights that the manifests give it.
 func (s *site) startApprover(t *testing.T) *gate.Gate {
 	t.Helper()
-	account := s.T(t).ServiceAccount(chart.Namespace, "rbacgate-approver", cluster.TokenOptions{})
-	return gate.Start(t, "approver", "--allowed-cidrs=127.0.0.0/8,::1/128", "--allowed-dns-names={node}",
-		"--kubeconfig="+s.T(t).Kubeconfig(cluster.Credential{Token: account.Token}))
-}
-
-// TestSharedCluster holds every test that leaves the control plane and the approver running.
-func TestSharedCluster(t *testing.T) {
-	t.Parallel()
-	s := newSite(t, cluster.Options{})
-	s.startApprover(t)
-	for _, test := range []struct {
-		name string
-		run  func(*testing.T, *site)
-	}{
-		{"Rejection", testRejection},
-		{"RefusedCertificate", testRefusedCertificate},
-		{"Deletion", testDeletion},
-		{"ManualApproval", testManualApproval},
-		{"OtherSigner", testOtherSigner},
-		{"Bootstrap", testBootstrap},
-		{"LateBootstrap", testLateBootstrap},
-		{"ExpiresWhileRunning", testExpiresWhileRunning},
-		{"DirectoryIsEmptied", testDirectoryIsEmptied},
-		{"NewSANs", testNewSANs},
-		{"RetiredCA", testRetiredCA},
-		{"Resigning", testResigning},
-		{"Store", testStore},
-		{"NewerStore", testNewerStore},
-		{"KillAtEachCall", testKillAtEachCall},
-		{"KillAtAnyMoment", testKillAtAnyMoment},
-	} {
-		t.Run(test.name, func(t *testing.T) {
-			t.Parallel()
-			test.run(t, s)
-		})
-	}
+	return gate.Start(t, s.approverArgs...)
 }

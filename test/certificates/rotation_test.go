@@ -155,7 +155,9 @@ func (s *serials) has(leaf *x509.Certificate) bool {
 	return slices.Contains(s.seen, leaf.SerialNumber.String())
 }
 
-func testNewSANs(t *testing.T, s *site) {
+func TestNewSANsGetANewCertificate(t *testing.T) {
+	t.Parallel()
+	s := shared
 	n := s.newNode(t).install(young, young)
 	old := n.stored(certdir.Serving)
 	g := n.start("--serving-sans=" + n.ip + "," + n.name)
@@ -169,7 +171,9 @@ func testNewSANs(t *testing.T, s *site) {
 }
 
 // In a rotation of the cluster's CA, kubeconfigs hold both for a while and then only the new one.
-func testRetiredCA(t *testing.T, s *site) {
+func TestCertificateOfARetiredCAIsReplaced(t *testing.T) {
+	t.Parallel()
+	s := shared
 	n := s.newNode(t).register().install(young, young)
 	retired := pki.NewCA("retired")
 	n.save(certdir.Serving, n.issue(retired, certdir.Serving, young))
@@ -185,7 +189,9 @@ func testRetiredCA(t *testing.T, s *site) {
 	n.expectRequests(0, 1)
 }
 
-func testResigning(t *testing.T, s *site) {
+func TestResignedCertificatesAreTakenUp(t *testing.T) {
+	t.Parallel()
+	s := shared
 	n := s.newNode(t)
 	g := n.start()
 	n.expectSelfSigned(g)

@@ -16,7 +16,9 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 )
 
-func testStore(t *testing.T, s *site) {
+func TestDamagedDirectoryIsSurvived(t *testing.T) {
+	t.Parallel()
+	s := shared
 	saveBoth := func(n *node, cert func(certdir.Usage) []byte) {
 		for _, usage := range usages {
 			n.writeFile(string(usage)+".pem", cert(usage))
@@ -86,7 +88,9 @@ func testStore(t *testing.T, s *site) {
 	})
 }
 
-func testNewerStore(t *testing.T, s *site) {
+func TestDirectoryOfANewerFormatIsLeftAlone(t *testing.T) {
+	t.Parallel()
+	s := shared
 	n := s.newNode(t).register().withBootstrap().install(young, young)
 	n.kubeconfig = ""
 	n.writeFile("format", []byte("2\n"))
