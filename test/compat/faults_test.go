@@ -15,6 +15,7 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 
+	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
@@ -176,14 +177,13 @@ func kubeconfigWith(t *testing.T, resource string) string {
 func TestGatesMissingPermissionIsNotABadToken(t *testing.T) {
 	t.Parallel()
 	c := client(t, shared.T(t).Caller("/x").Token)
-	for logged, kubeconfig := range map[string]string{
-		"lacks the permission to create tokenreviews":         kubeconfigWith(t, "subjectaccessreviews"),
-		"lacks the permission to create subjectaccessreviews": kubeconfigWith(t, "tokenreviews"),
-		"rejects the gate's own credential":                   kubeconfigAt(t, shared.URL),
+	for kubeconfig, reason := range map[string]string{
+		kubeconfigWith(t, "subjectaccessreviews"): names.ReasonGateForbidden,
+		kubeconfigWith(t, "tokenreviews"):         names.ReasonGateForbidden,
+		kubeconfigAt(t, shared.URL):               names.ReasonGateUnauthorized,
 	} {
-		r := ours.start(t, kubeconfig)
-		c.Expect(r.url+"/x", http.StatusServiceUnavailable)
-		r.WaitLog(logged)
+		got := c.Expect(ours.start(t, kubeconfig).url+"/x", http.StatusServiceUnavailable)
+		expect.Equal(t, "reason", got.Header.Get(names.ReasonHeader), reason)
 	}
 }
 

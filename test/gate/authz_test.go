@@ -7,6 +7,7 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 
+	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/expect"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
@@ -123,15 +124,16 @@ func TestNoDecisionIs503(t *testing.T) {
 	rule.Resources = []string{"tokenreviews"}
 	h.Grant(cluster.User(onlyTokens), rule)
 
-	for name, test := range map[string]struct{ kubeconfig, stage, logged string }{
-		"no permission":      {h.Kubeconfig(cluster.Credential{Cert: shared.CA.Client("powerless")}), "authentication", "permission to create tokenreviews"},
-		"half of it":         {h.Kubeconfig(cluster.Credential{Cert: shared.CA.Client(onlyTokens)}), "authorization", "permission to create subjectaccessreviews"},
-		"a bad credential":   {h.Kubeconfig(cluster.Credential{Token: "junk"}), "authentication", "own credential"},
-		"API server is away": {kubeconfigOfAbsentServer(t), "authentication", "connection refused"},
+	for name, test := range map[string]struct{ kubeconfig, stage, reason, logged string }{
+		"no permission":      {h.Kubeconfig(cluster.Credential{Cert: shared.CA.Client("powerless")}), "authentication", names.ReasonGateForbidden, "tokenreviews"},
+		"half of it":         {h.Kubeconfig(cluster.Credential{Cert: shared.CA.Client(onlyTokens)}), "authorization", names.ReasonGateForbidden, "subjectaccessreviews"},
+		"a bad credential":   {h.Kubeconfig(cluster.Credential{Token: "junk"}), "authentication", names.ReasonGateUnauthorized, "status=503"},
+		"API server is away": {kubeconfigOfAbsentServer(t), "authentication", names.ReasonAPIServerUnavailable, "connection refused"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := serve(t, "--kubeconfig="+test.kubeconfig)
-			expectRefusal(t, reader(t, "/metrics"), s.url+"/metrics", 503, test.stage)
+			got := expectRefusal(t, reader(t, "/metrics"), s.url+"/metrics", 503, test.stage)
+			expect.Equal(t, "reason", got.Header.Get(names.ReasonHeader), test.reason)
 			s.WaitLog(test.logged)
 			expectUntouched(t, s.upstream)
 			anonymous(t).Expect(s.url+"/metrics", 401)
