@@ -17,7 +17,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/config"
 	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/identity"
-	"github.com/rbacgate/rbacgate/internal/logging"
+	"github.com/rbacgate/rbacgate/internal/log"
 	"github.com/rbacgate/rbacgate/internal/problem"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/route"
@@ -37,7 +37,7 @@ type serving struct {
 	routes   config.Options
 	oidc     config.OIDC
 	identity identityFlags
-	logging  *logging.Options
+	logging  *log.Options
 	version  string
 	needs    identity.Needs
 }

@@ -8,13 +8,13 @@ import (
 
 	"github.com/rbacgate/rbacgate/cmd/rbacgate/flags"
 	"github.com/rbacgate/rbacgate/internal/kube"
-	"github.com/rbacgate/rbacgate/internal/logging"
+	"github.com/rbacgate/rbacgate/internal/log"
 	"github.com/rbacgate/rbacgate/internal/problem"
 )
 
 // logFlags adds those of a command that keeps running.
-func logFlags(set *flags.Set) *logging.Options {
-	var o logging.Options
+func logFlags(set *flags.Set) *log.Options {
+	var o log.Options
 	group := set.Group("Logging")
 	group.StringVar(&o.Format, "log-format", "text", "Format of the log on standard error: text or json.")
 	group.Int32VarP(&o.Verbosity, "v", "v", 0, "Verbosity. From 4, routine events and allowed requests are logged too.")

@@ -10,7 +10,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/rbacgate/rbacgate/internal/logging"
+	"github.com/rbacgate/rbacgate/internal/log"
 )
 
 // Observer turns each finished request into metrics and at most one log record.
@@ -21,7 +21,7 @@ type Observer struct {
 	duration *prometheus.HistogramVec
 	// Dropped counts the log records that a rate limit left out.
 	Dropped prometheus.Counter
-	// limits has a *logging.Limit for each status of refusal, so that a flood
+	// limits has a *log.Limit for each status of refusal, so that a flood
 	// of 401s cannot hide a 503.
 	limits sync.Map
 }
@@ -87,14 +87,14 @@ func attrsOf(x *Exchange, status int, r *Refusal) []slog.Attr {
 	attrs := []slog.Attr{
 		slog.String("listener", x.gate.Listener.Name),
 		slog.String("from", x.From),
-		logging.Text("user", caller),
-		logging.Text("method", x.Request.Method),
-		logging.Text("path", x.Request.URL.Path),
+		log.Text("user", caller),
+		log.Text("method", x.Request.Method),
+		log.Text("path", x.Request.URL.Path),
 		slog.Int("status", status),
 		slog.Duration("took", time.Since(x.Started)),
 	}
 	if r != nil {
-		attrs = append(attrs, slog.String("stage", r.stage), logging.Text("reason", r.forLog()))
+		attrs = append(attrs, slog.String("stage", r.stage), log.Text("reason", r.forLog()))
 		if r.trace != nil {
 			attrs = append(attrs, slog.String("trace", string(r.trace)))
 		}
@@ -102,10 +102,10 @@ func attrsOf(x *Exchange, status int, r *Refusal) []slog.Attr {
 	return attrs
 }
 
-func (o *Observer) limit(kind int) *logging.Limit {
+func (o *Observer) limit(kind int) *log.Limit {
 	limit, ok := o.limits.Load(kind)
 	if !ok {
-		limit, _ = o.limits.LoadOrStore(kind, logging.NewLimit(o.logger, o.Dropped))
+		limit, _ = o.limits.LoadOrStore(kind, log.NewLimit(o.logger, o.Dropped))
 	}
-	return limit.(*logging.Limit)
+	return limit.(*log.Limit)
 }

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/rbacgate/rbacgate/internal/admin/shell"
 	"github.com/rbacgate/rbacgate/internal/names"
-	"github.com/rbacgate/rbacgate/internal/shell"
 )
 
 func (c *Checker) tryServiceAccount(cause string) *failure {

@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"github.com/rbacgate/rbacgate/authz"
+	"github.com/rbacgate/rbacgate/internal/admin/shell"
 	"github.com/rbacgate/rbacgate/internal/config/preset"
-	"github.com/rbacgate/rbacgate/internal/shell"
 )
 
 // readerRole is the ClusterRole that our manifests ship for scrapers.

@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"github.com/rbacgate/rbacgate/internal/admin/pod"
-	"github.com/rbacgate/rbacgate/internal/shell"
+	"github.com/rbacgate/rbacgate/internal/admin/shell"
 )
 
 // commandLine is the `rbacgate check` command that has these options.

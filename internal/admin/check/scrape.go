@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rbacgate/rbacgate/internal/admin/shell"
 	"github.com/rbacgate/rbacgate/internal/names"
-	"github.com/rbacgate/rbacgate/internal/shell"
 	"github.com/rbacgate/rbacgate/internal/version"
 )
 

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rbacgate/rbacgate/internal/admin/shell"
 	"github.com/rbacgate/rbacgate/internal/names"
-	"github.com/rbacgate/rbacgate/internal/shell"
 )
 
 func (c *Checker) untrusted(ctx context.Context, t target, err error) *failure {

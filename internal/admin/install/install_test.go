@@ -10,7 +10,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/rbacgate/rbacgate/internal/shell"
+	"github.com/rbacgate/rbacgate/internal/admin/shell"
 )
 
 func TestInstallWritesFormat1(t *testing.T) {

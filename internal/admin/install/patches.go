@@ -8,8 +8,8 @@ import (
 	"os"
 
 	"github.com/rbacgate/rbacgate/internal/admin/pod"
+	"github.com/rbacgate/rbacgate/internal/admin/shell"
 	"github.com/rbacgate/rbacgate/internal/files"
-	"github.com/rbacgate/rbacgate/internal/shell"
 )
 
 // WritePatches only writes the patches, for a node that kubeadm has yet to set up.

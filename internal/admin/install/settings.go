@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rbacgate/rbacgate/internal/admin/pod"
+	"github.com/rbacgate/rbacgate/internal/admin/shell"
 	"github.com/rbacgate/rbacgate/internal/problem"
-	"github.com/rbacgate/rbacgate/internal/shell"
 )
 
 // source is where a sidecar gets the certificates that no signer gives it.

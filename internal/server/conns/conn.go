@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rbacgate/rbacgate/internal/logging"
+	"github.com/rbacgate/rbacgate/internal/log"
 )
 
 const (
@@ -162,7 +162,7 @@ func (c *Conn) LogStall() {
 		if name := c.user.Load(); name != nil {
 			user = *name
 		}
-		return []slog.Attr{slog.String("from", c.from()), logging.Text("user", user), slog.Duration("waited", c.WriteTimeout())}
+		return []slog.Attr{slog.String("from", c.from()), log.Text("user", user), slog.Duration("waited", c.WriteTimeout())}
 	})
 }
 

@@ -18,7 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 
-	"github.com/rbacgate/rbacgate/internal/logging"
+	"github.com/rbacgate/rbacgate/internal/log"
 )
 
 // Why the gate closed a connection, as the metric's label has it.
@@ -43,7 +43,7 @@ type Table struct {
 
 	log     *slog.Logger
 	full    rate.Sometimes
-	stalls  *logging.Limit
+	stalls  *log.Limit
 	open    prometheus.Gauge
 	dropped *prometheus.CounterVec
 
@@ -53,10 +53,10 @@ type Table struct {
 }
 
 // NewTable returns an empty table. unlogged counts the records that the log's limit leaves out.
-func NewTable(limits Limits, log *slog.Logger, unlogged prometheus.Counter, metrics prometheus.Registerer) *Table {
+func NewTable(limits Limits, logger *slog.Logger, unlogged prometheus.Counter, metrics prometheus.Registerer) *Table {
 	t := &Table{
 		limits: limits,
-		log:    log, full: rate.Sometimes{Interval: 10 * time.Second}, stalls: logging.NewLimit(log, unlogged),
+		log:    logger, full: rate.Sometimes{Interval: 10 * time.Second}, stalls: log.NewLimit(logger, unlogged),
 		open: prometheus.NewGauge(prometheus.GaugeOpts{
 			Name: "rbacgate_connections", Help: "Open connections from callers.",
 		}),

@@ -12,7 +12,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/rbacgate/rbacgate/internal/shell"
+	"github.com/rbacgate/rbacgate/internal/admin/shell"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
 

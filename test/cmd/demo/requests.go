@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/rbacgate/rbacgate/internal/shell"
+	"github.com/rbacgate/rbacgate/internal/admin/shell"
 )
 
 func (d *demo) showRequests(ctx context.Context) error {

@@ -1,4 +1,4 @@
-package logging_test
+package log_test
 
 import (
 	"log/slog"
@@ -12,13 +12,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"k8s.io/klog/v2"
 
-	"github.com/rbacgate/rbacgate/internal/logging"
+	"github.com/rbacgate/rbacgate/internal/log"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
 func TestFormatsAndVerbosity(t *testing.T) {
 	t.Cleanup(klog.ClearLogger)
-	for options, want := range map[logging.Options]struct {
+	for options, want := range map[log.Options]struct {
 		record string
 		debug  bool
 	}{
@@ -28,9 +28,9 @@ func TestFormatsAndVerbosity(t *testing.T) {
 		{Format: "json", Verbosity: 10000}: {`"user":"a\nlevel=ERROR"`, true},
 	} {
 		var text testkit.Log
-		log := options.New(&text)
-		log.Info("refused", logging.Text("user", "a\nlevel=ERROR"))
-		log.Debug("routine")
+		logger := options.New(&text)
+		logger.Info("refused", log.Text("user", "a\nlevel=ERROR"))
+		logger.Debug("routine")
 		klog.Info("from a library")
 		klog.V(1).Info("a request body")
 		klog.Background().V(1).Info("a request body")
@@ -47,7 +47,7 @@ func TestLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var text testkit.Log
 		dropped, made := prometheus.NewCounter(prometheus.CounterOpts{Name: "dropped"}), 0
-		limit := logging.NewLimit(slog.New(slog.NewTextHandler(&text, nil)), dropped)
+		limit := log.NewLimit(slog.New(slog.NewTextHandler(&text, nil)), dropped)
 		flood := func(level slog.Level, wantRecords int, wantDropped float64) {
 			t.Helper()
 			for range 100 {
@@ -68,7 +68,7 @@ func TestLimit(t *testing.T) {
 }
 
 func TestTextIsCutBetweenCharacters(t *testing.T) {
-	if got := logging.Text("path", strings.Repeat("日", 1000)).Value.String(); len(got) > 515 || !utf8.ValidString(got) || !strings.HasSuffix(got, "日...") {
+	if got := log.Text("path", strings.Repeat("日", 1000)).Value.String(); len(got) > 515 || !utf8.ValidString(got) || !strings.HasSuffix(got, "日...") {
 		t.Errorf("got %d bytes: %q", len(got), got)
 	}
 }

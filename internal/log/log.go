@@ -1,5 +1,5 @@
-// Package logging sets up the structured log, and keeps floods out of it.
-package logging
+// Package log sets up the structured log, and keeps floods out of it.
+package log
 
 import (
 	"io"
