@@ -1,5 +1,5 @@
 // Package bootstrap makes bootstrap tokens that can obtain one node's gate
-// identity and nothing else.
+// identity and nothing else. It touches only the API server, as the administrator.
 //
 // A bootstrap token carries no node of its own, so the node is written into one
 // of its groups, which only the creator of the token's Secret can choose.

@@ -1,7 +1,6 @@
 package install
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -113,7 +112,7 @@ func mergePatch(c *corev1.Container, patch object) error {
 
 // withoutSidecar returns the manifest as it would be without us. The backup,
 // which may be nil or out of date, is the manifest from before the install; if
-// nothing else has changed since, its very bytes are the result.
+// no value or comment has changed since, its very bytes are the result.
 func (m manifest) withoutSidecar(backup []byte) (manifest, error) {
 	if m.sidecar() == nil {
 		return m, nil
@@ -123,17 +122,10 @@ func (m manifest) withoutSidecar(backup []byte) (manifest, error) {
 		return m.stripped(m.kubeadmProbes())
 	}
 	result, err := m.stripped(before.main.Container)
-	if err != nil || bytes.Equal(result.text, backup) || !result.samePod(before) {
-		return result, err
+	if err == nil && saysTheSame(backup, result.text) {
+		return before, nil
 	}
-	// A comment may have changed. Editing also changes the layout, so compare
-	// with what the same round trip makes of the backup.
-	if added, err := before.withSidecar(sidecar{component: m.component, listenPort: m.preset.Port}); err == nil {
-		if again, err := added.stripped(before.main.Container); err == nil && bytes.Equal(again.text, result.text) {
-			return before, nil
-		}
-	}
-	return result, nil
+	return result, err
 }
 
 // stripped undoes withSidecar. The API server's probes go back to those of before.

@@ -105,6 +105,19 @@ func TestUninstallRestoresProbesThatKubeadmDoesNotWrite(t *testing.T) {
 	wantSame(t, string(must(edited.withoutSidecar(backup))(t).text), "# later\n"+string(backup))
 }
 
+func TestTheBackupUndoesNoLaterEdit(t *testing.T) {
+	t.Parallel()
+	c := byName(schedulerName)
+	backup := "# old\n" + stockManifest(t, c)
+	for _, edit := range [][2]string{
+		{"# old\n", ""}, {"# old\n", "# old\n# new\n"}, {"kind: Pod", "kind: Pod # beside"},
+		{"kind: Pod", "kind: Pod\nfutureField: 1"}, {"status: {}\n", "status: {}\n---\nanother: document\n"},
+	} {
+		edited := parsed(t, c, replaced(t, string(installed(t, c, backup).text), edit[0], edit[1]))
+		wantSame(t, string(must(edited.withoutSidecar([]byte(backup)))(t).text), replaced(t, backup, edit[0], edit[1]))
+	}
+}
+
 func TestUninstallKeepsTheUsersOwnAnonymousFlag(t *testing.T) {
 	n := newFakeNode(t)
 	n.edit(apiServerName, "--allow-privileged=true", noAnonymousFlag)

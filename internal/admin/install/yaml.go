@@ -12,6 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	kubejson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/sets"
 	kubeyaml "k8s.io/apimachinery/pkg/util/yaml"
 )
 
@@ -54,20 +55,45 @@ func encode[T any](documents ...T) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// rewrite takes a text that decodes to from, and changes the nodes in which to differs.
-// The others keep their order, quotes and comments, and so do fields that the type
-// of from does not have. Indentation, blank lines and line ends become kubeadm's.
-func rewrite(text []byte, from, to any) ([]byte, error) {
-	var documents []*yaml.Node
+// parse returns every document of text, of which there is at least one.
+func parse[T any](text []byte) (documents []*T, err error) {
 	// With CRLF, the parser takes each comment to end in a blank line.
-	for decoder := yaml.NewDecoder(bytes.NewReader(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")))); ; {
-		var document yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))))
+	for {
+		var document T
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) && len(documents) > 0 {
-			break
+			return documents, nil
 		} else if err != nil {
 			return nil, err
 		}
 		documents = append(documents, &document)
+	}
+}
+
+// saysTheSame reports whether edited has the values and the comment lines of
+// original, and no comment that original lacks. Only its layout may differ.
+func saysTheSame(original, edited []byte) bool {
+	comments := func(text []byte) sets.Set[string] {
+		found := sets.New("")
+		for line := range strings.Lines(string(text)) {
+			_, comment, _ := strings.Cut(line, "#")
+			found.Insert(strings.TrimSpace(comment))
+		}
+		return found
+	}
+	first, errFirst := parse[any](original)
+	second, errSecond := parse[any](edited)
+	return errFirst == nil && errSecond == nil && reflect.DeepEqual(first, second) &&
+		lostComments(original, edited) == nil && comments(original).IsSuperset(comments(edited))
+}
+
+// rewrite takes a text that decodes to from, and changes the nodes in which to differs.
+// The others keep their order, quotes and comments, and so do fields that the type
+// of from does not have. Indentation, blank lines and line ends become kubeadm's.
+func rewrite(text []byte, from, to any) ([]byte, error) {
+	documents, err := parse[yaml.Node](text)
+	if err != nil {
+		return nil, err
 	}
 	have, errFrom := untyped(from)
 	want, errTo := untyped(to)
