@@ -53,22 +53,20 @@ func TestSignedCertificates(t *testing.T) {
 	}
 }
 
-func TestSigningFollowsCertificatesDir(t *testing.T) {
-	n := newFakeNode(t)
-	other := newCA(t)
-	n.putPair("/srv/pki/ca", other)
-	n.edit(apiServerName, "--client-ca-file=/etc/kubernetes", "--client-ca-file=/srv")
-	n.run(installArgs(cluster)...)
-	must(0, n.leaf("/var/lib/rbacgate/kube-scheduler/client.pem").CheckSignatureFrom(other.Leaf))(t)
-}
-
-func TestSigningFollowsTheMountOfTheClientCA(t *testing.T) {
-	n := newFakeNode(t)
-	other := newCA(t)
-	n.putPair("/srv/pki/ca", other)
-	n.edit(apiServerName, "path: /etc/kubernetes/pki\n", "path: /srv/pki\n")
-	n.run(installArgs(cluster)...)
-	must(0, n.leaf("/var/lib/rbacgate/kube-scheduler/client.pem").CheckSignatureFrom(other.Leaf))(t)
+func TestSigningFollowsTheAPIServersClientCA(t *testing.T) {
+	t.Parallel()
+	for name, edit := range map[string][2]string{
+		"another certificatesDir": {"--client-ca-file=/etc/kubernetes", "--client-ca-file=/srv"},
+		"another mount":           {"path: /etc/kubernetes/pki\n", "path: /srv/pki\n"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n, other := newFakeNode(t), newCA(t)
+			n.putPair("/srv/pki/ca", other)
+			n.edit(apiServerName, edit[0], edit[1])
+			n.run(installArgs(cluster)...)
+			must(0, n.leaf("/var/lib/rbacgate/kube-scheduler/client.pem").CheckSignatureFrom(other.Leaf))(t)
+		})
+	}
 }
 
 func TestBootstrapKubeconfig(t *testing.T) {
