@@ -14,6 +14,15 @@ const (
 	// CABundleKey is the ConfigMaps' key for the CAs to trust.
 	CABundleKey = "ca.crt"
 
+	// Scrapers is the key, in the signer's own ConfigMap and never in a copy, that
+	// lists the scraper's good certificates: PEM, one after another.
+	Scrapers = "scrapers.crt"
+	// ScraperUser is the user, in no group, of whoever shows one of them to a gate.
+	ScraperUser = "rbacgate:scraper"
+	// ScraperSecret is the chart's name for the Secret that holds the one in use,
+	// under tls.crt and tls.key.
+	ScraperSecret = "rbacgate-scraper-tls" //nolint:gosec // a name, not a credential
+
 	// Approver names the approver's Deployment and roles, and is the source of its Events.
 	Approver = "rbacgate-approver"
 	// Signer is the same for the signer.
