@@ -31,7 +31,7 @@ type authority struct {
 	state state
 	ca    *tls.Certificate // if it is ready or expired
 	err   error            // unless it is ready
-	// unread is set if the API server did not show the Secret or the record, so that nothing is known to have changed.
+	// unread is set if the API server did not show the Secret or the record, and the CA is not known to have changed.
 	unread bool
 }
 
@@ -68,6 +68,7 @@ func (k *Keeper) establish(ctx context.Context) authority {
 		return authority{state: stateUnrecorded, err: fmt.Errorf(
 			"the ConfigMap %s/%s does not take the CA; create it again, with its %s and nothing else: %w", namespace, names.CA, names.CABundleKey, recordErr)}
 	case recordErr != nil:
+		unread = unread && found.ca.Leaf.Equal(k.lastCA)
 		return authority{state: stateUnknown, unread: unread, err: fmt.Errorf("cannot record the CA in the ConfigMap %s/%s: %w", namespace, names.CA, recordErr)}
 	}
 	return found
