@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/rbacgate/rbacgate/internal/kube"
@@ -48,19 +49,19 @@ func follow(t *testing.T, want map[string]string, script ...exchange) {
 		})})
 		testkit.Check(t, err)
 		var known map[string]string
-		watcher := kube.Watcher[kube.Node]{
+		watcher := kube.Watcher[corev1.Node]{
 			Client: client, Path: kube.NodesPath, Failed: func(error) {},
 			Load: func(ctx context.Context) (string, error) {
 				listed := map[string]string{}
-				version, err := kube.List(ctx, client, kube.NodesPath, func(n *kube.Node) { listed[n.Metadata.Name] = n.Metadata.ResourceVersion })
+				version, err := kube.List(ctx, client, kube.NodesPath, func(n *corev1.Node) { listed[n.Name] = n.ResourceVersion })
 				if err == nil {
 					known = listed
 				}
 				return version, err
 			},
-			Changed: func(n *kube.Node, deleted bool) {
-				if known[n.Metadata.Name] = n.Metadata.ResourceVersion; deleted {
-					delete(known, n.Metadata.Name)
+			Changed: func(n *corev1.Node, deleted bool) {
+				if known[n.Name] = n.ResourceVersion; deleted {
+					delete(known, n.Name)
 				}
 			},
 		}
