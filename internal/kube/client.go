@@ -1,6 +1,6 @@
-// Package kube is a small JSON client for the Kubernetes API, whose credential
-// can be replaced while it is in use. It reads and writes k8s.io/api's types, calls
-// one API server, and reads no file but a kubeconfig and those that it names.
+// Package kube is a small JSON client for the Kubernetes API. It reads and writes
+// k8s.io/api's types, calls one API server, and reads no file but a kubeconfig and
+// those that it names.
 //
 // It takes TLS and authentication from client-go but not its typed clients,
 // which link every API group, nor its request builder, which queues at five
@@ -42,22 +42,15 @@ type Client struct {
 
 // New returns a client that acts as config says. It follows the files that
 // config names: the token, the CA, and the client certificate and its key.
+// After a change, later requests go on new connections, and those in flight finish.
 func New(config *rest.Config) (*Client, error) {
-	c := &Client{}
-	return c, c.Use(config)
-}
-
-// Use makes later requests go out as config says, on new connections, since a
-// client certificate is only presented when one opens. Requests in flight finish.
-func (c *Client) Use(config *rest.Config) error {
-	next, err := connect(config)
+	conn, err := connect(config)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if old := c.current.Swap(next); old != nil {
-		old.closeIdle()
-	}
-	return nil
+	c := &Client{}
+	c.current.Store(conn)
+	return c, nil
 }
 
 // Close closes the connections that are not in use.
@@ -90,11 +83,6 @@ func (c *Client) Create(ctx context.Context, path string, in, out any) error {
 	return c.call(ctx, http.MethodPost, path, in, out)
 }
 
-// Update replaces the object at path, and reads the result into out unless that is nil.
-func (c *Client) Update(ctx context.Context, path string, in, out any) error {
-	return c.call(ctx, http.MethodPut, path, in, out)
-}
-
 // MergePatch applies a JSON merge patch, and reads the result into out unless that is nil.
 func (c *Client) MergePatch(ctx context.Context, path string, patch, out any) error {
 	return c.call(ctx, http.MethodPatch, path, patch, out)
@@ -103,11 +91,6 @@ func (c *Client) MergePatch(ctx context.Context, path string, patch, out any) er
 // Delete deletes the object at path.
 func (c *Client) Delete(ctx context.Context, path string) error {
 	return c.call(ctx, http.MethodDelete, path, nil, nil)
-}
-
-// Stream returns the JSON body of a GET, such as a watch. The caller closes it.
-func (c *Client) Stream(ctx context.Context, path string) (io.ReadCloser, error) {
-	return c.send(ctx, http.MethodGet, path, nil)
 }
 
 func (c *Client) call(ctx context.Context, method, path string, in, out any) error {

@@ -49,7 +49,6 @@ func TestRequests(t *testing.T) {
 	for want, call := range map[string]func() error{
 		"GET /prefix/a%2Fb?limit=1 [Bearer token] []":                    func() error { return client.Get(ctx, "/a%2Fb?limit=1", &got) },
 		"POST /prefix/a [Bearer token] [application/json]1":              func() error { return client.Create(ctx, "/a", 1, &got) },
-		"PUT /prefix/a [Bearer token] [application/json]2":               func() error { return client.Update(ctx, "/a", 2, &got) },
 		"PATCH /prefix/a [Bearer token] [application/merge-patch+json]3": func() error { return client.MergePatch(ctx, "/a", 3, &got) },
 	} {
 		if err := call(); err != nil || got != want {
@@ -93,51 +92,6 @@ func TestErrors(t *testing.T) {
 		if err == nil || !strings.HasPrefix(got, test.want) || requests.Load() != 1 {
 			t.Errorf("%+v: got %s (%v) after %d requests", test, got, err, requests.Load())
 		}
-	}
-}
-
-func TestUseChangesTheCredentialAndLetsStreamsFinish(t *testing.T) {
-	finish := make(chan struct{})
-	client, config := connect(t, func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.RawQuery == "watch" {
-			_ = http.NewResponseController(w).Flush()
-			select {
-			case <-finish:
-			case <-r.Context().Done():
-			}
-		}
-		shown := r.Header.Get("Authorization")
-		if len(r.TLS.PeerCertificates) > 0 {
-			shown += r.TLS.PeerCertificates[0].Subject.CommonName
-		}
-		fmt.Fprintf(w, "%q", shown)
-	})
-	expectShown := func(want string) {
-		t.Helper()
-		var got string
-		if err := client.Get(t.Context(), "/", &got); err != nil || got != want {
-			t.Errorf("got %q, %v; want %q", got, err, want)
-		}
-	}
-	stream, err := client.Stream(t.Context(), "/?watch")
-	testkit.Check(t, err)
-	defer func() { _ = stream.Close() }()
-
-	for _, name := range []string{"first", "renewed"} {
-		cert := testkit.SelfSigned(t, name)
-		config.BearerToken, config.CertData, config.KeyData = "", []byte(cert.CertPEM), []byte(cert.KeyPEM)
-		testkit.Check(t, client.Use(config))
-		expectShown(name)
-	}
-	config.KeyData = []byte("junk")
-	if client.Use(config) == nil {
-		t.Error("a bad key was accepted")
-	}
-	expectShown("renewed")
-
-	close(finish)
-	if got, err := io.ReadAll(stream); err != nil || string(got) != `"Bearer token"` {
-		t.Errorf("the stream gave %s, %v", got, err)
 	}
 }
 
@@ -197,7 +151,15 @@ func TestDialTransportAndWrapperAreHonoured(t *testing.T) {
 
 func TestReplacedFilesAreFollowed(t *testing.T) {
 	t.Parallel()
-	client, config := connect(t, func(w http.ResponseWriter, r *http.Request) {
+	begun, finish := make(chan struct{}), make(chan struct{})
+	_, config := connect(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.RawQuery == "slow" {
+			close(begun)
+			select {
+			case <-finish:
+			case <-r.Context().Done():
+			}
+		}
 		fmt.Fprintf(w, "%q", r.TLS.PeerCertificates[0].Subject.CommonName)
 	})
 	dir, rightCA := t.TempDir(), string(config.CAData)
@@ -210,7 +172,9 @@ func TestReplacedFilesAreFollowed(t *testing.T) {
 	config.TLSClientConfig = rest.TLSClientConfig{
 		CAFile: write("ca", first.CertPEM), CertFile: write("cert", first.CertPEM), KeyFile: write("key", first.KeyPEM),
 	}
-	testkit.Check(t, client.Use(config))
+	client, err := kube.New(config)
+	testkit.Check(t, err)
+	defer client.Close()
 	if client.Get(t.Context(), "/", nil) == nil {
 		t.Fatal("a server of another CA was trusted")
 	}
@@ -226,7 +190,20 @@ func TestReplacedFilesAreFollowed(t *testing.T) {
 	}
 	write("ca", rightCA)
 	await("first")
+	var slow string
+	done := make(chan error, 1)
+	go func() { done <- client.Get(t.Context(), "/?slow", &slow) }()
+	<-begun
 	write("cert", renewed.CertPEM)
 	write("key", renewed.KeyPEM)
 	await("renewed")
+	close(finish)
+	if err := <-done; err != nil || slow != "first" {
+		t.Errorf("the request in flight gave %q, %v", slow, err)
+	}
+
+	config.TLSClientConfig = rest.TLSClientConfig{CertData: []byte(first.CertPEM), KeyData: []byte("junk")}
+	if _, err := kube.New(config); err == nil {
+		t.Error("a bad key was accepted")
+	}
 }

@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"encoding/json"
+	"net/http"
 	"net/url"
 	"strings"
 	"time"
@@ -32,7 +33,7 @@ func List[T any](ctx context.Context, client *Client, path string, each func(*T)
 func listPage[T any](ctx context.Context, client *Client, path string, each func(*T)) (page metav1.ListMeta, err error) {
 	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
 	defer cancel()
-	body, err := client.Stream(ctx, path)
+	body, err := client.send(ctx, http.MethodGet, path, nil)
 	if err != nil {
 		return page, err
 	}

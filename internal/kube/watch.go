@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"net/http"
 	"net/url"
 	"strconv"
 	"sync/atomic"
@@ -87,10 +88,10 @@ func watch[T any](ctx context.Context, client *Client, path, version string, tim
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, timeout+watchSlack)
 	defer cancel()
-	body, err := client.Stream(ctx, withQuery(path, url.Values{
+	body, err := client.send(ctx, http.MethodGet, withQuery(path, url.Values{
 		"watch": {"true"}, "allowWatchBookmarks": {"true"}, "resourceVersion": {version},
 		"timeoutSeconds": {strconv.Itoa(max(1, int(timeout/time.Second)))},
-	}))
+	}), nil)
 	if err != nil {
 		return "", err
 	}
