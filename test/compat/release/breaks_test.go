@@ -18,6 +18,9 @@ func isDeliberate(broken string) bool {
 	return slices.ContainsFunc([]string{
 		// These were exported, but took internal types, so no other module could use them.
 		`^- \./proxy\.(Serve|Options|Identity|Reloader): removed$`,
+		`^- \./(authn\.NewTokenReview|authz\.NewSubjectAccessReview): removed$`,
+		// Programs hold a pointer to a Guard, and those still compare.
+		`^- \./proxy\.Guard: old is comparable, new is not$`,
 		// It is in authn/oidc, so that a program without OIDC does not link it.
 		`^- \./authn\.\w*OIDC\w*: removed$`,
 	}, func(pattern string) bool { return regexp.MustCompile(pattern).MatchString(broken) })
