@@ -53,9 +53,7 @@ func newTree(system string) *tree {
 	}
 
 	t.all = append([]*command{t.root}, subcommands()...)
-	overview := "rbacgate serves an upstream over TLS to the callers that Kubernetes RBAC allows.\n\nUsage:\n"
 	for _, c := range t.all {
-		overview += fmt.Sprintf("  rbacgate %-23s%s\n", strings.TrimPrefix(c.Use, "rbacgate "), c.Short) //nolint:perfsprint // nine lines
 		if c.flags.Attach(); c != t.root {
 			t.root.AddCommand(c.Command)
 		}
@@ -63,13 +61,23 @@ func newTree(system string) *tree {
 			c.check, c.run = nil, func(context.Context, []string, *problem.List) error { return t.onlyOnLinux(c) }
 		}
 	}
-	t.root.Long = overview + t.root.Long
+	t.root.Long = t.overview() + t.root.Long
 	if isPlugin() || system != "linux" {
-		t.hideServing(overview)
+		t.hideServing()
 	}
 	t.root.SetHelpCommand(t.newHelpCommand())
 	t.root.AddCommand(&cobra.Command{Use: "version", Short: "Print the version.", Run: func(c *cobra.Command, _ []string) { printVersion(c) }})
 	return t
+}
+
+// overview opens the main help.
+func (t *tree) overview() string {
+	var text strings.Builder
+	text.WriteString("rbacgate serves an upstream over TLS to the callers that Kubernetes RBAC allows.\n\nUsage:\n")
+	for _, c := range t.all {
+		fmt.Fprintf(&text, "  rbacgate %-23s%s\n", strings.TrimPrefix(c.Use, "rbacgate "), c.Short)
+	}
+	return text.String()
 }
 
 func (t *tree) execute(ctx context.Context, args []string, stdout, stderr io.Writer) error {
@@ -135,9 +143,9 @@ func (t *tree) onlyOnLinux(c *command) error {
 }
 
 // hideServing is for a workstation, where nobody has a use for a page of flags for serving.
-func (t *tree) hideServing(overview string) {
+func (t *tree) hideServing() {
 	t.root.SetHelpFunc(func(c *cobra.Command, _ []string) {
-		_, _ = fmt.Fprint(c.OutOrStdout(), withProgram(overview), "\nEach command has --help.\n")
+		_, _ = fmt.Fprint(c.OutOrStdout(), withProgram(t.overview()), "\nEach command has --help.\n")
 	})
 	serve := t.root.RunE
 	t.root.RunE = func(c *cobra.Command, args []string) error {
