@@ -82,6 +82,7 @@ func (s *serving) check(offline bool, problems *problem.List) {
 		NodeIPs: s.NodeIPs, API: s.NeedsAPI, Offline: offline, Elsewhere: s.routes.ReadElsewhere != nil,
 		Plaintext: !slices.ContainsFunc(s.Table.Listeners, func(l *route.Listener) bool { return !l.Plaintext }),
 	}
+	s.identity.SignerNamespace = s.routes.SignerNamespace
 	s.identity.check(s.needs, problems)
 	s.logging.Validate(problems)
 }
@@ -116,6 +117,14 @@ func (s *serving) serve(ctx context.Context, warnings []problem.Problem, stdout,
 	if err != nil {
 		return err
 	}
+	callers := authn.New(clientCAs, tokens)
+	var sources []identity.Source
+	if s.TrustClusterCA {
+		sources = append(sources, published)
+	}
+	if signer := identity.NewSigner(self, poller, metrics); signer != nil {
+		callers, sources = signer.Scrapers.Before(callers), append(sources, signer)
+	}
 	auditLog, err := audit.Open(s.routes.AuditLogPath, stdout, log, metrics)
 	if err != nil {
 		return err
@@ -129,15 +138,12 @@ func (s *serving) serve(ctx context.Context, warnings []problem.Problem, stdout,
 	defer stop()
 	running.Go(func() { poller.Run(background) })
 	running.Go(func() { self.Run(background) })
-	if s.TrustClusterCA {
-		running.Go(func() { published.Run(background) })
-		published.AwaitFirstRead()
-	}
+	self.Follow(background, &running, sources...)
 
 	return server.Serve(ctx, server.Options{
 		Table:         s.Table,
 		Identity:      self,
-		Authenticator: authn.New(clientCAs, tokens),
+		Authenticator: callers,
 		Authorizer:    reviewer.Access(),
 		Files:         poller,
 		Log:           log,

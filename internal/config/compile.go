@@ -65,7 +65,7 @@ func (o *Options) Compile(problems *problem.List) Result {
 			u.Timeout = o.UpstreamTimeout
 		}
 	}
-	c.Table.AskForCertificates = c.TrustClusterCA || o.ClientCAFile != ""
+	c.Table.AskForCertificates = c.TrustClusterCA || o.ClientCAFile != "" || o.SignerNamespace != "" && c.NeedsAPI
 	return c.Result
 }
 

@@ -31,6 +31,9 @@ type Options struct {
 	// EndpointsPort, unless 0, serves the gate's own health and metrics.
 	EndpointsPort int
 
+	// SignerNamespace, unless empty, has the signer's list of scrapers' certificates.
+	SignerNamespace string
+
 	ClientCAFile string
 	Audiences    []string
 	Reviews      review.Options

@@ -80,7 +80,7 @@ func (c *compiler) compilePreset(text string) {
 // metricsRoute serves path to those who may read the component's metrics. If
 // presets are authorized by path, that takes permission on authorizeAs.
 func (c *compiler) metricsRoute(path, component, authorizeAs string) *route.Route {
-	r := &route.Route{Path: route.Exact(path), Methods: readMethods()}
+	r := &route.Route{Path: route.Exact(path), Methods: readMethods(), AdmitsScraper: c.SignerNamespace != ""}
 	if c.PresetsBy == ByComponent {
 		r.Resource = &route.Resource{
 			APIGroup: route.Literal("rbacgate.internal"), Resource: route.Literal("components"),

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/route"
@@ -37,6 +38,9 @@ func (c *compiler) compileSettings() route.Settings {
 	s.PassHeaders = c.passHeaders()
 	if c.configData == nil { // a reload does not hang on a file that has a last good version of its own
 		c.checkCAFile(c.flag("--client-ca-file"), c.ClientCAFile)
+	}
+	if c.SignerNamespace != "" && len(validation.IsDNS1123Label(c.SignerNamespace)) > 0 {
+		c.problems.Add("--signer-namespace", c.SignerNamespace, "not a namespace's name", "give the one that rbacgate signer runs in, such as rbacgate-system")
 	}
 	if slices.Contains(c.Audiences, "") {
 		c.problems.Add("--auth-token-audiences", strings.Join(c.Audiences, ","), "has an empty audience", "remove the extra comma")

@@ -11,6 +11,8 @@
 //     byte, and one that could be read as something else is refused.
 //   - A request lasts only as long as its permission, which stream.go asks for again.
 //     What Kubernetes grants to every account, for its own API, is no permission.
+//   - Only a route's own rules spare a request its review or, where the route says so, a
+//     certificate that package scraper has found on the signer's list. No name does.
 //   - The caller's token, and any header that claims an identity, are for the handler to
 //     Strip, which both handlers do last, before they pass the request on.
 //   - A probe passes on nothing of the caller's, and returns nothing of the

@@ -15,6 +15,7 @@ import (
 	"github.com/rbacgate/rbacgate/authn"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/route"
+	"github.com/rbacgate/rbacgate/internal/scraper"
 )
 
 const (
@@ -110,6 +111,10 @@ func (g *Gate) match(r *http.Request) (*route.Route, *Refusal) {
 
 func (g *Gate) admit(x *Exchange) *Refusal {
 	if refused := g.authenticate(x); refused != nil {
+		if secure := x.Request.TLS; secure != nil && len(secure.PeerCertificates) > 0 {
+			// A connection keeps its certificate, so only a new one can bring a better.
+			refused.with("Connection", "close")
+		}
 		return refused
 	}
 	var err error
@@ -166,8 +171,8 @@ func (g *Gate) authorizeAll(x *Exchange, needs []*authorizer.AttributesRecord) (
 
 // authorize checks one permission, and returns why it was granted.
 func (g *Gate) authorize(ctx context.Context, on *route.Route, need *authorizer.AttributesRecord) (string, *Refusal) {
-	if on.Rules.Allow(need) {
-		return "allowed by a rule in the gate's config file", nil
+	if why := grantedHere(on, need); why != "" {
+		return why, nil
 	}
 	verdict, err := g.Access.Authorize(ctx, need)
 	switch {
@@ -177,6 +182,19 @@ func (g *Gate) authorize(ctx context.Context, on *route.Route, need *authorizer.
 		return "", denied(need, verdict.Reason)
 	}
 	return verdict.Reason, nil
+}
+
+// grantedHere says why a permission needs no review, or returns "". It knows the scraper
+// by the type that only a listed certificate gives, and never by a name.
+func grantedHere(on *route.Route, need *authorizer.AttributesRecord) string {
+	switch _, listed := need.User.(*scraper.Caller); {
+	case listed && on.AdmitsScraper:
+		return "allowed by the signer's list of scrapers' certificates"
+	case on.Rules.Allow(need):
+		return "allowed by a rule in the gate's config file"
+	default:
+		return ""
+	}
 }
 
 // permissions are what a route asks of the caller: for each value, the method's verb and the resource's own.

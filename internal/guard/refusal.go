@@ -64,7 +64,10 @@ func (r *Refusal) forLog() string {
 }
 
 func (r *Refusal) with(header, value string) *Refusal {
-	r.header = http.Header{header: {value}}
+	if r.header == nil {
+		r.header = http.Header{}
+	}
+	r.header.Set(header, value)
 	return r
 }
 

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/rbacgate/rbacgate/internal/route"
+	"github.com/rbacgate/rbacgate/internal/scraper"
 )
 
 const (
@@ -37,8 +38,14 @@ func (x *Exchange) keepAuthorized(needs []*authorizer.AttributesRecord) {
 }
 
 // awaitDenial asks again whenever an answer runs out or the routes change, until ctx ends.
-// The credential is not checked again, since tokens expire under honest streams.
+// The credential is not checked again, since tokens expire under honest streams. The
+// scraper's certificate is the exception, being a permission too.
 func (x *Exchange) awaitDenial(ctx context.Context, needs []*authorizer.AttributesRecord) *Refusal {
+	var revoked <-chan struct{}
+	var expired <-chan time.Time
+	if caller, ok := x.Caller.(*scraper.Caller); ok {
+		revoked, expired = caller.Revoked(), time.After(time.Until(caller.Expires()))
+	}
 	for g, current := x.gate, x.Route; ; {
 		var due <-chan time.Time
 		until, refused := g.reauthorize(ctx, current, needs)
@@ -50,6 +57,10 @@ func (x *Exchange) awaitDenial(ctx context.Context, needs []*authorizer.Attribut
 		select {
 		case <-ctx.Done():
 			return nil
+		case <-revoked:
+			return rejected(x.Request, scraper.ErrNotListed).with("Connection", "close")
+		case <-expired:
+			return rejected(x.Request, scraper.ErrExpired).with("Connection", "close")
 		case <-due:
 		case <-g.Replaced:
 			g = g.successor
@@ -63,7 +74,7 @@ func (x *Exchange) awaitDenial(ctx context.Context, needs []*authorizer.Attribut
 // reauthorize returns a denial, or else when to ask again; zero is never. An outage ends nothing.
 func (g *Gate) reauthorize(ctx context.Context, current *route.Route, needs []*authorizer.AttributesRecord) (until time.Time, _ *Refusal) {
 	for _, need := range needs {
-		if current.Rules.Allow(need) || ctx.Err() != nil {
+		if grantedHere(current, need) != "" || ctx.Err() != nil {
 			continue
 		}
 		verdict, err := g.Access.Reauthorize(ctx, need)

@@ -36,6 +36,10 @@ type certificate struct {
 	// answer says that this process asked for it, while askedUnder was the cluster CA.
 	answer     bool
 	askedUnder *x509.CertPool
+	// heeded is the signer's bundle that it was last held against, or else was asked for
+	// under. replaceAt is zero unless that bundle lacks its CA. Both are the keeper's.
+	heeded    *x509.CertPool
+	replaceAt time.Time
 
 	mu           sync.Mutex
 	mismatch     error
@@ -64,6 +68,14 @@ func renewalTime(leaf *x509.Certificate, issued time.Time) time.Time {
 	share := 0.7 + 0.2*float64(binary.BigEndian.Uint32(sum[:]))/math.MaxUint32
 	// UTC also drops the monotonic reading: expiry goes by the wall clock.
 	return issued.UTC().Add(time.Duration(share * float64(leaf.NotAfter.Sub(issued))))
+}
+
+// nextRenewal is renewAt, unless its CA has been dropped.
+func (c *certificate) nextRenewal() time.Time {
+	if !c.replaceAt.IsZero() && c.replaceAt.Before(c.renewAt) {
+		return c.replaceAt
+	}
+	return c.renewAt
 }
 
 func (c *certificate) is(pair *tls.Certificate) bool { return c != nil && c.pair.Leaf.Equal(pair.Leaf) }

@@ -15,13 +15,10 @@ import (
 )
 
 // The API server publishes here the CAs whose client certificates it accepts.
-const (
-	authenticationConfigMap = "extension-apiserver-authentication"
-	authenticationPath      = "/api/v1/namespaces/kube-system/configmaps?fieldSelector=metadata.name%3D" + authenticationConfigMap
-)
+const authenticationConfigMap = "extension-apiserver-authentication"
 
 // ClientCA follows the CAs whose client certificates the API server accepts. On
-// k3s and RKE2 those are not the one that it is verified with.
+// k3s and RKE2 those are not the one that it is verified with. It is a Source.
 //
 // Until they are read it trusts none. The cluster CA cannot stand in: it may be a
 // company's, which signs client certificates that mean nothing to the cluster.
@@ -29,9 +26,8 @@ type ClientCA struct {
 	identity  *Identity
 	log       *slog.Logger
 	published atomic.Pointer[publishedCA]
-	// tried ends once the first read has succeeded or failed.
-	tried     context.Context
-	markTried func()
+	// refused says that the lack of a right has been reported.
+	refused bool
 }
 
 type publishedCA struct {
@@ -40,15 +36,10 @@ type publishedCA struct {
 	cluster, pool *x509.CertPool
 }
 
-// NewClientCA returns one that reads as identity, once it runs.
+// NewClientCA returns one that has read nothing yet.
 func NewClientCA(identity *Identity) *ClientCA {
-	c := &ClientCA{identity: identity, log: identity.log.With("configmap", "kube-system/"+authenticationConfigMap)}
-	c.tried, c.markTried = context.WithCancel(context.Background())
-	return c
+	return &ClientCA{identity: identity, log: identity.log.With("configmap", "kube-system/"+authenticationConfigMap)}
 }
-
-// AwaitFirstRead waits briefly for Run, so that a gate's first callers are not refused.
-func (c *ClientCA) AwaitFirstRead() { kube.Sleep(c.tried, 2*time.Second) }
 
 // Pool returns the CAs, or nil for none. The pointer changes only when they do.
 func (c *ClientCA) Pool() *x509.CertPool {
@@ -96,43 +87,22 @@ func (c *ClientCA) trusted(pem string, cluster *x509.CertPool) *x509.CertPool {
 	return current
 }
 
-// Run follows the ConfigMap until ctx ends. What it last read holds through any failure.
-func (c *ClientCA) Run(ctx context.Context) {
-	backoff, reported := kube.Backoff{First: 200 * time.Millisecond, Max: time.Minute}, false
-	for failures := 0; ; {
-		// Each watch opens with the present state, and with the gate's present credential.
-		began := time.Now()
-		api, _, err := c.identity.ownClient()
-		if err == nil {
-			_, err = kube.Watch(ctx, api, authenticationPath, "", 5*time.Minute, func(object *struct{ Data map[string]string }, deleted bool) bool {
-				if !deleted { // the API server writes it again at once
-					c.set(object.Data["client-ca-file"])
-				}
-				c.markTried()
-				return true
-			})
+func (c *ClientCA) watch(ctx context.Context, api *kube.Client, timeout time.Duration, read func()) error {
+	_, err := kube.Watch(ctx, api, configMapPath("kube-system", authenticationConfigMap), "", timeout, func(object *configMap, deleted bool) bool {
+		if !deleted { // the API server writes it again at once
+			c.set(object.Data["client-ca-file"])
 		}
-		c.markTried()
-		if time.Since(began) > backoff.Max {
-			failures = 0
-		}
-		if err == nil {
-			continue
-		}
-		if apierrors.IsForbidden(err) && !reported && c.published.Load() == nil {
-			reported, failures = true, 0 // an API server that has just started refuses for a moment
-			c.log.Warn("may not read the API server's client CA, so callers need a token",
-				"fix", "bind the Role "+authenticationConfigMap+"-reader in kube-system, or give --client-ca-file")
-		}
-		if api == nil { // no call was made, and the gate's certificate may come at any time
-			failures = 0
-		} else if c.published.Load() == nil && !apierrors.IsForbidden(err) {
-			failures = min(failures, 5) // callers are waiting for the first read
-		}
-		if !kube.Sleep(ctx, backoff.Delay(failures)) {
-			return
-		}
-		failures++
+		read()
+		return true
+	})
+	return err
+}
+
+func (c *ClientCA) failed(err error) {
+	if apierrors.IsForbidden(err) && !c.refused && c.published.Load() == nil {
+		c.refused = true
+		c.log.Warn("may not read the API server's client CA, so callers need a token",
+			"fix", "bind the Role "+authenticationConfigMap+"-reader in kube-system, or give --client-ca-file")
 	}
 }
 

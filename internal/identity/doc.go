@@ -1,7 +1,8 @@
 // Package identity is who the gate itself is: the certificate it serves, the API
 // server it trusts, and the credential it shows that server and upstreams. It
 // touches the files that Options name and the certificate directory. Of the API it
-// uses its own CertificateSigningRequests, its Node, and the published client CA.
+// uses its own CertificateSigningRequests, its Node, the published client CA, and
+// the signer's ConfigMap.
 //
 // A credential in files is reloaded by the poller. A certificate that the gate
 // requests has one owner, its keeper: start at keeper.reconcile.

@@ -31,6 +31,9 @@ type Identity struct {
 	// selfSigned is the last resort, with which probes still work.
 	selfSigned *tls.Certificate
 
+	// signerCAs is the last bundle, not empty, that a Signer has read. Each is a new pointer.
+	signerCAs atomic.Pointer[x509.CertPool]
+
 	connectionMu sync.Mutex
 	connection   connection
 }

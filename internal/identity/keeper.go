@@ -2,10 +2,12 @@ package identity
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -14,11 +16,16 @@ import (
 	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/identity/certdir"
 	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/internal/pki"
 )
 
-// remindEvery is how often a fault that needs a person is logged again.
-const remindEvery = time.Hour
+const (
+	// remindEvery is how often a fault that needs a person is logged again.
+	remindEvery = time.Hour
+	// dropSpread is the time over which the gates of a CA that was dropped renew.
+	dropSpread = time.Minute
+)
 
 // keeper owns one certificate that the gate requests. Others may call certificate
 // and wake; all the rest belongs to the goroutine of run, and so needs no lock.
@@ -97,11 +104,12 @@ func (k *keeper) reconcile(ctx context.Context) time.Duration {
 		k.conclude()
 	}
 	k.takeStock()
+	k.heedBundle()
 
 	reason := k.due()
 	if reason == nil {
 		k.hangUp() // a good one came from elsewhere
-		return time.Until(k.certificate().renewAt)
+		return time.Until(k.certificate().nextRenewal())
 	}
 	if k.call != nil {
 		return remindEvery
@@ -122,6 +130,7 @@ func (k *keeper) reconcile(ctx context.Context) time.Duration {
 var (
 	errAging   = errors.New("it is due for renewal")
 	errRemoved = errors.New("its file was removed")
+	errDropped = errors.New("its CA is not in the signer's bundle")
 )
 
 // due says why a new certificate is needed now, or returns nil. A reason that is
@@ -134,8 +143,28 @@ func (k *keeper) due() error {
 		return errRemoved
 	case !time.Now().Before(current.renewAt):
 		return errAging
+	case !time.Now().Before(current.nextRenewal()):
+		return errDropped
 	default:
 		return nil
+	}
+}
+
+// heedBundle brings the renewal forward if scrapers no longer trust the certificate. It
+// looks once for each bundle, and not at the answer to a request made under that one:
+// asking again would only repeat it. So a wrong bundle costs one renewal, and nothing else.
+func (k *keeper) heedBundle() {
+	current, bundle := k.certificate(), k.gate.signerCAs.Load()
+	if current == nil || bundle == nil || current.heeded == bundle || k.request.signer != names.OwnSigner {
+		return
+	}
+	current.heeded = bundle
+	if err := pki.VerifyChain(current.pair, bundle, x509.ExtKeyUsageAny, time.Now()); err == nil {
+		current.replaceAt = time.Time{}
+	} else if current.replaceAt.IsZero() {
+		wait := rand.N(dropSpread) //nolint:gosec // jitter
+		current.replaceAt = time.Now().Add(wait)
+		k.log.Info("the certificate does not chain to the signer's bundle, and will be renewed", "error", err, "wait", wait.Round(time.Millisecond))
 	}
 }
 

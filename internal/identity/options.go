@@ -21,7 +21,7 @@ type Options struct {
 	RotateServing, RotateClient bool
 	ServingSigner, ClientSigner string
 	Lifetime                    time.Duration
-	// CertDir keeps requested certificates across restarts. Without it they are only in memory.
+	// CertDir keeps requested certificates, and the scrapers', across restarts. Without it they are only in memory.
 	CertDir string
 
 	// Node is whom certificates are for, and SANs what scrapers verify in place of its addresses.
@@ -29,6 +29,9 @@ type Options struct {
 	SANs []string
 	// Service takes the place of both. It needs RotateServing, from names.OwnSigner.
 	Service string
+
+	// SignerNamespace, unless empty, has the ConfigMap that a Signer follows.
+	SignerNamespace string
 
 	// InternalIPsOnly makes ServedIPs read the Node.
 	InternalIPsOnly bool

@@ -27,6 +27,9 @@ func (o *Options) Validate(needs Needs, problems *problem.List) {
 	o.validateSANs(needs, problems)
 	o.validateRotation(problems)
 	o.validateInternalOnly(needs, problems)
+	if o.SignerNamespace != "" && !o.usesAPI(needs) {
+		problems.Warn("--signer-namespace", o.SignerNamespace, "is not used, since no route needs a credential")
+	}
 	if o.usesAPI(needs) && !needs.Elsewhere {
 		o.validateAccess(needs, problems)
 	}
@@ -91,8 +94,8 @@ func (o *Options) validateRotation(problems *problem.List) {
 		problems.Add("--bootstrap-kubeconfig", o.BootstrapKubeconfig, "is only for requesting a client certificate", "add --rotate-certificates, or give the file as --kubeconfig")
 	}
 	if !o.rotates() {
-		if o.CertDir != "" {
-			problems.Warn("--cert-dir", o.CertDir, "is not used without --rotate-certificates or --rotate-server-certificates")
+		if o.CertDir != "" && o.SignerNamespace == "" {
+			problems.Warn("--cert-dir", o.CertDir, "is not used without --rotate-certificates, --rotate-server-certificates or --signer-namespace")
 		}
 		return
 	}

@@ -72,6 +72,9 @@ func (r *Route) detail() string {
 	} else if r.Access == Authorized {
 		parts = append(parts, "needs permission on "+r.permission())
 	}
+	if r.AdmitsScraper {
+		parts = append(parts, "always allows the scraper's certificate")
+	}
 	for _, rule := range r.Rules {
 		parts = append(parts, "always allows "+rule.String())
 	}

@@ -97,6 +97,8 @@ type Route struct {
 
 	// Rules grant access with no API call.
 	Rules authz.Rules
+	// AdmitsScraper grants it, likewise, to a certificate on the signer's list.
+	AdmitsScraper bool
 	// Resource, if set, is what needs permission. Otherwise the path does:
 	// AuthorizeAs if set, else the request's own.
 	Resource    *Resource

@@ -60,6 +60,7 @@ func routes(set *Set, o *config.Options) {
 func callers(set *Set, o *config.Options) {
 	fs := set.Group("Callers")
 	fs.StringVar(&o.ClientCAFile, "client-ca-file", "", "CAs whose client certificates are accepted. Default: the API server's with a --preset, else none.")
+	fs.StringVar(&o.SignerNamespace, "signer-namespace", "", "Namespace of rbacgate signer, whose ConfigMap rbacgate-ca the gate then watches. It accepts the scraper's certificates listed there, and renews its own if its CA is dropped. Whoever can write that ConfigMap can read the metrics.")
 	fs.StringSliceVar(&o.Audiences, "auth-token-audiences", nil, "Accept only tokens meant for one of these. Default: those meant for the API server.")
 	headers := &o.Settings.IdentityHeaders
 	fs.BoolVar(&headers.Enabled, "auth-header-fields-enabled", false, "Tell the upstream the authorized caller's name and groups, in headers.")

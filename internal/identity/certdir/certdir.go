@@ -8,6 +8,7 @@
 //	client-pending.key    the key of a request that is not yet answered
 //	serving-pending.key   the same
 //	cluster.kubeconfig    the API server's address and CA, with no credential
+//	scrapers.crt          a line that names the signer's namespace, then its list of scrapers' certificates
 //
 // Each file may be missing, has mode 0600 and is replaced by a rename. A
 // certificate shares a file with its key, so no crash can mismatch the two.
@@ -92,7 +93,7 @@ func (s *Store) Files() []string {
 	for _, usage := range []Usage{Client, Serving} {
 		paths = append(paths, s.Path(usage), filepath.Join(s.dir, usage.pendingFile()))
 	}
-	return append(paths, s.ClusterPath(), filepath.Join(s.dir, formatFile))
+	return append(paths, s.ClusterPath(), filepath.Join(s.dir, scrapersFile), filepath.Join(s.dir, formatFile))
 }
 
 // Load returns a stored certificate with its key and Leaf, expired or not, or
