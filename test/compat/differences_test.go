@@ -21,13 +21,10 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
 
-func firstGroups(t *testing.T, file, pattern string) []string {
-	t.Helper()
-	text, err := os.ReadFile(file)
-	must.Succeed(t, err)
+func firstGroups(text, pattern string) []string {
 	var found []string
-	for _, match := range regexp.MustCompile(pattern).FindAllSubmatch(text, -1) {
-		found = append(found, string(match[1]))
+	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+		found = append(found, match[1])
 	}
 	slices.Sort(found)
 	return slices.Compact(found)
@@ -35,13 +32,14 @@ func firstGroups(t *testing.T, file, pattern string) []string {
 
 func differencesIn(t *testing.T, file string) []string {
 	t.Helper()
-	return firstGroups(t, file, `\bdiffers\("([a-z0-9-]+)"`)
+	return firstGroups(must.Read(t, file), `\bdiffers\("([a-z0-9-]+)"`)
 }
 
 func TestEveryDifferenceIsInTheManual(t *testing.T) {
 	t.Parallel()
 	tested := slices.Concat(differencesIn(t, "model_test.go"), differencesIn(t, "differences_test.go"))
-	listed := firstGroups(t, "../../docs/configuration.md", "(?m)^\\| `([a-z][a-z0-9-]+)`(?: \\| .+){3} \\|$")
+	_, section, _ := strings.Cut(must.Read(t, must.Repo(t, "docs/configuration.md")), "\n## Differences from kube-rbac-proxy\n")
+	listed := firstGroups(section, "(?m)^\\| `([a-z][a-z0-9-]+)` \\|")
 	for _, name := range slices.Concat(tested, listed) {
 		if !slices.Contains(tested, name) || !slices.Contains(listed, name) {
 			t.Errorf("%q needs both a test and a row in docs/configuration.md", name)
