@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -29,11 +30,8 @@ const UnfinishedRequest = "GET /metrics HTTP/1.1\r\nHost: gate\r\nX-Slow: "
 
 // Get is an HTTP/1.1 request. headers are whole lines, without their ends.
 func Get(path, token string, headers ...string) string {
-	request := "GET " + path + " HTTP/1.1\r\nHost: gate\r\nAuthorization: Bearer " + token + "\r\n"
-	for _, header := range headers {
-		request += header + "\r\n"
-	}
-	return request + "\r\n"
+	lines := append([]string{"GET " + path + " HTTP/1.1", "Host: gate", "Authorization: Bearer " + token}, headers...)
+	return strings.Join(lines, "\r\n") + "\r\n\r\n"
 }
 
 // ReadStatus reads one HTTP/1 reply.
