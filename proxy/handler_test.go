@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -81,5 +82,20 @@ func TestMultipartFormLeavesNoFile(t *testing.T) {
 	})).ServeHTTP(httptest.NewRecorder(), r)
 	if after, _ := os.ReadDir(dir); len(during) != 1 || len(after) != 0 {
 		t.Errorf("%d files during the request, and %d after", len(during), len(after))
+	}
+}
+
+func TestCutReplyDoesNotLookWholeInHTTP10(t *testing.T) {
+	t.Parallel()
+	server := httptest.NewServer(newGuard(t, proxy.GuardOptions{AuthorizedCacheTTL: time.Second}).Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.(http.Flusher).Flush()
+		<-r.Context().Done()
+	})))
+	defer server.Close()
+	conn := testkit.Dial(t, server.Listener.Addr().String())
+	_, err := io.WriteString(conn, "GET /stream HTTP/1.0\r\nAuthorization: Bearer secret-once\r\n\r\n")
+	testkit.Check(t, err)
+	if got, err := io.ReadAll(conn); !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("got %q and then %v, want a reset", got, err)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	gooidc "github.com/coreos/go-oidc/v3/oidc"
@@ -35,17 +36,20 @@ const (
 	maxKeyAge = 24 * time.Hour
 
 	maxIssuerReply = 1 << 20
+	// maxWaiting requests may await a fetch. Anyone can send a token with an unknown key.
+	maxWaiting = 4096
 )
 
 // issuerKeys follows an issuer's signing keys. It stands in for
 // go-oidc's RemoteKeySet, which fetches for every bad signature and otherwise never,
 // so that anyone can flood the issuer and a withdrawn key works for good.
 type issuerKeys struct {
-	issuer string
-	cas    func() *x509.CertPool
-	ttl    time.Duration
-	log    *slog.Logger
-	budget *rate.Limiter
+	issuer  string
+	cas     func() *x509.CertPool
+	ttl     time.Duration
+	log     *slog.Logger
+	budget  *rate.Limiter
+	waiting atomic.Int32
 
 	mu   sync.Mutex
 	held *keySet
@@ -99,6 +103,10 @@ func (k *issuerKeys) after(ctx context.Context, old *keySet) *keySet {
 	fetching := k.refresh(old)
 	if fetching == nil {
 		return k.get()
+	}
+	defer k.waiting.Add(-1)
+	if k.waiting.Add(1) > maxWaiting {
+		return &keySet{err: errors.New("too many requests await the OIDC issuer's keys")}
 	}
 	select {
 	case <-fetching:

@@ -3,6 +3,7 @@ package guard
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"maps"
@@ -31,11 +32,25 @@ type Conn interface {
 }
 
 // untracked is the Conn of any other server.
-type untracked struct{}
+type untracked struct{ w http.ResponseWriter }
 
 func (untracked) Allowed(string)      {}
 func (untracked) Authenticated() bool { return false }
-func (untracked) Reset()              {}
+
+// Reset works only on HTTP/1, and from the handler's goroutine.
+func (u untracked) Reset() {
+	conn, _, err := http.NewResponseController(u.w).Hijack()
+	if err != nil {
+		return
+	}
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	if socket, ok := conn.(*net.TCPConn); ok {
+		_ = socket.SetLinger(0)
+	}
+	_ = conn.Close()
+}
 
 // Exchange is one request and what is known of it so far.
 type Exchange struct {
@@ -67,7 +82,7 @@ type Exchange struct {
 
 func (g *Gate) begin(w http.ResponseWriter, r *http.Request, conn Conn) *Exchange {
 	if conn == nil {
-		conn = untracked{}
+		conn = untracked{w}
 	}
 	x := &Exchange{gate: g, conn: conn, Started: time.Now()}
 	x.From, _, _ = net.SplitHostPort(r.RemoteAddr)

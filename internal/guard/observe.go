@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
 
 	"github.com/rbacgate/rbacgate/internal/log"
 )
@@ -23,13 +24,14 @@ type Observer struct {
 	Dropped prometheus.Counter
 	// limits has a *log.Limit for each status of refusal, so that a flood
 	// of 401s cannot hide a 503.
-	limits sync.Map
+	limits       sync.Map
+	streamNotice rate.Sometimes
 }
 
 // NewObserver returns one, and registers its metrics.
 func NewObserver(log *slog.Logger, metrics prometheus.Registerer) *Observer {
 	o := &Observer{
-		logger: log,
+		logger: log, streamNotice: rate.Sometimes{Interval: time.Minute},
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "rbacgate_requests_total",
 			Help: "Finished requests, by listener, route pattern, the gate's decision and status code.",
@@ -76,6 +78,12 @@ func (o *Observer) log(x *Exchange, status int, r *Refusal) {
 	if o.logger.Enabled(x.Request.Context(), level) {
 		o.limit(kind).Log(level, message, func() []slog.Attr { return attrsOf(x, status, r) })
 	}
+}
+
+func (o *Observer) unreviewed(err error) {
+	o.streamNotice.Do(func() {
+		o.logger.Warn("open streams go on, though their permission could not be reviewed", "error", err)
+	})
 }
 
 // attrsOf leaves out the query and every header: people put tokens there.

@@ -135,3 +135,9 @@ func (r *reply) handled() (stopped *Refusal) {
 	stopped, r.stopped, r.returned = r.stopped, nil, true
 	return stopped
 }
+
+func (r *reply) hasReturned() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.returned
+}

@@ -3,7 +3,9 @@ package guard
 import (
 	"context"
 	"errors"
+	"math"
 	"net/http"
+	"slices"
 	"time"
 
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -17,6 +19,8 @@ const (
 	streamAge = time.Second
 	// streamRetry is the pause after a review that gave no answer.
 	streamRetry = 5 * time.Second
+	// cutTimeout is how long a request that was cut may take to end, before its connection does.
+	cutTimeout = 5 * time.Second
 )
 
 // Replace has next decide on the requests that are still open here.
@@ -47,47 +51,55 @@ func (x *Exchange) awaitDenial(ctx context.Context, needs []*authorizer.Attribut
 		revoked, expired = caller.Revoked(), time.After(time.Until(caller.Expires()))
 	}
 	for g, current := x.gate, x.Route; ; {
-		var due <-chan time.Time
-		until, refused := g.reauthorize(ctx, current, needs)
-		if refused != nil {
-			return refused
-		} else if !until.IsZero() {
-			due = time.After(max(time.Until(until), streamAge))
-		}
+		// The reviews run apart, so that one that hangs holds up nothing else.
+		version, stop := context.WithCancel(ctx)
+		denial := make(chan *Refusal, 1)
+		go g.keepAsking(version, current, needs, denial)
+
+		var refused *Refusal
 		select {
 		case <-ctx.Done():
-			return nil
+		case refused = <-denial:
 		case <-revoked:
-			return rejected(x.Request, scraper.ErrNotListed).with("Connection", "close")
+			refused = rejected(x.Request, scraper.ErrNotListed).with("Connection", "close")
 		case <-expired:
-			return rejected(x.Request, scraper.ErrExpired).with("Connection", "close")
-		case <-due:
+			refused = rejected(x.Request, scraper.ErrExpired).with("Connection", "close")
 		case <-g.Replaced:
 			g = g.successor
-			if current, needs, refused = g.reroute(x); refused != nil {
-				return refused
-			}
+			current, needs, refused = g.reroute(x)
+		}
+		if stop(); refused != nil || ctx.Err() != nil {
+			return refused
 		}
 	}
 }
 
-// reauthorize returns a denial, or else when to ask again; zero is never. An outage ends nothing.
-func (g *Gate) reauthorize(ctx context.Context, current *route.Route, needs []*authorizer.AttributesRecord) (until time.Time, _ *Refusal) {
-	for _, need := range needs {
-		if grantedHere(current, need) != "" || ctx.Err() != nil {
-			continue
+// keepAsking reviews the needs each time that an answer runs out, until it has a denial
+// to send. No answer ends nothing.
+func (g *Gate) keepAsking(ctx context.Context, current *route.Route, needs []*authorizer.AttributesRecord, denial chan<- *Refusal) {
+	needs = slices.DeleteFunc(slices.Clone(needs), func(need *authorizer.AttributesRecord) bool { return grantedHere(current, need) != "" })
+	for len(needs) > 0 {
+		wait := time.Duration(math.MaxInt64)
+		for _, need := range needs {
+			switch verdict, err := g.Access.Reauthorize(ctx, need); {
+			case ctx.Err() != nil:
+				return
+			case err != nil:
+				g.Observer.unreviewed(err)
+				wait = min(wait, streamRetry)
+			case !verdict.Allowed:
+				denial <- denied(need, verdict.Reason)
+				return
+			default:
+				wait = min(wait, time.Until(verdict.Until))
+			}
 		}
-		verdict, err := g.Access.Reauthorize(ctx, need)
-		if err != nil {
-			verdict.Until = time.Now().Add(streamRetry)
-		} else if !verdict.Allowed {
-			return until, denied(need, verdict.Reason)
-		}
-		if until.IsZero() || verdict.Until.Before(until) {
-			until = verdict.Until
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(max(wait, streamAge)):
 		}
 	}
-	return until, nil
 }
 
 // reroute returns what g asks of a request that an earlier version let in.
@@ -116,4 +128,12 @@ func (x *Exchange) cut(why *Refusal) {
 		x.gate.Observer.log(x, why.Status, why)
 	}
 	x.cancel()
+	// An HTTP/2 reset waits behind a write that the caller does not take, and so does every other stream there.
+	if _, foreign := x.conn.(untracked); !foreign && x.Request.ProtoMajor == 2 {
+		time.AfterFunc(cutTimeout, func() {
+			if !x.reply.hasReturned() {
+				x.conn.Reset()
+			}
+		})
+	}
 }

@@ -2,12 +2,19 @@ package server_test
 
 import (
 	"bufio"
+	"bytes"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
 
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
@@ -52,4 +59,52 @@ func TestReloadDecidesOpenStreamsAgain(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestCutEndsAnHTTP2StreamWhoseCallerReadsNothing(t *testing.T) {
+	t.Parallel()
+	var written atomic.Int64
+	g := setup{handler: func(w http.ResponseWriter, _ *http.Request) {
+		for err := error(nil); err == nil; written.Add(1) {
+			_, err = w.Write(make([]byte, 64<<10))
+		}
+	}}.serve(t)
+	conn := tls.Client(testkit.Dial(t, g.secure), &tls.Config{InsecureSkipVerify: true, NextProtos: []string{"h2"}})
+	var block bytes.Buffer
+	encoder, framer := hpack.NewEncoder(&block), http2.NewFramer(conn, nil)
+	for name := range slices.Chunk([]string{":method", "GET", ":scheme", "https", ":authority", "x", ":path", "/stream", "authorization", "Bearer secret-alice"}, 2) {
+		testkit.Check(t, encoder.WriteField(hpack.HeaderField{Name: name[0], Value: name[1]}))
+	}
+	_, err := io.WriteString(conn, http2.ClientPreface)
+	// With windows this wide, it is the socket that fills.
+	testkit.Check(t, errors.Join(err, framer.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 1 << 30}), framer.WriteWindowUpdate(0, 1<<30),
+		framer.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: block.Bytes(), EndStream: true, EndHeaders: true})))
+	testkit.Eventually(t, "the reply to stall", func() bool {
+		before := written.Load()
+		time.Sleep(500 * time.Millisecond)
+		return before > 0 && written.Load() == before
+	})
+	testkit.Check(t, g.reload("--allow-paths=/other"))
+	testkit.Eventually(t, "the request's end", func() bool { return strings.Contains(g.log.String(), "status=404") })
+}
+
+func TestReloadEndsAStreamWhileItsReviewHangs(t *testing.T) {
+	t.Parallel()
+	var reviews atomic.Int32
+	g := setup{
+		handler: func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
+		onAuthorize: func() {
+			if reviews.Add(1) > 1 {
+				<-t.Context().Done()
+			}
+		},
+	}.serve(t)
+	conn := testkit.Dial(t, g.plain)
+	_, err := io.WriteString(conn, testkit.Request("GET /stream", "", as("alice")))
+	testkit.Check(t, err)
+	testkit.Eventually(t, "the second review", func() bool { return reviews.Load() > 1 })
+	testkit.Check(t, g.reload("--allow-paths=/other"))
+	status, err := bufio.NewReader(conn).ReadString('\n')
+	testkit.Check(t, err)
+	testkit.Contains(t, status, " 404 ")
 }

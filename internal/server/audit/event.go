@@ -43,7 +43,11 @@ func (l *Log) Decision(listener string, x *guard.Exchange, refused *guard.Refusa
 // describe takes nothing from a credential, and from the query only the values of rewrites.
 // It leaves out the causes of errors, which other servers write and may quote those.
 func describe(listener string, x *guard.Exchange, refused *guard.Refusal) *auditv1.Event {
-	need := x.Permission(x.Route, cmp.Or(strings.Join(x.Values, ","), route.AnyValue)) // no value has a comma
+	values := strings.Join(x.Values, ",") // no value has a comma
+	if refused != nil {
+		values = clip(values) // which any account could otherwise make as long as its headers
+	}
+	need := x.Permission(x.Route, cmp.Or(values, route.AnyValue))
 	if refused != nil && refused.Need != nil {
 		need = refused.Need
 	}
