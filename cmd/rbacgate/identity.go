@@ -19,7 +19,7 @@ func (o *identityFlags) declare(set *flags.Set) {
 	o.set, o.ServiceAccountDir = set, "/var/run/secrets/kubernetes.io/serviceaccount"
 
 	fs := set.Group("Serving certificate")
-	fs.StringVar(&o.Service, "service-name", "", "Get and renew a certificate for this Service, which must select the gate's pod, from rbacgate's signer. No other flag is needed.")
+	fs.StringVar(&o.Service, "service-name", "", "Get and renew a certificate for this Service, which must select the gate's pod, from rbacgate's signer. No other flag is needed. HOSTNAME.SERVICE, such as $(POD_NAME).db in a StatefulSet, also gets the pod's own name.")
 	fs.StringVar(&o.CertFile, "tls-cert-file", "", "PEM certificate chain to serve. Without this, --service-name or --rotate-server-certificates, the certificate is self-signed.")
 	fs.StringVar(&o.KeyFile, "tls-private-key-file", "", "PEM key of --tls-cert-file. May be the same file.")
 	fs.BoolVar(&o.RotateServing, "rotate-server-certificates", false, "Get the serving certificate from the CSR API, and renew it there.")

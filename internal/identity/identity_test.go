@@ -312,6 +312,10 @@ func TestServiceNameNeedsOnlyThePodsAccount(t *testing.T) {
 	if got := fmt.Sprint(request.sans.list()); got != "[web.shop.svc web.shop.svc.cluster.local]" {
 		t.Errorf("asks for %s", got)
 	}
+	options.Service = "db-0.db"
+	if got := fmt.Sprint(load(t, options, Needs{}).serving.request.sans.list()); got != "[db-0.db.shop.svc db-0.db.shop.svc.cluster.local db.shop.svc db.shop.svc.cluster.local]" {
+		t.Errorf("a StatefulSet's pod asks for %s", got)
+	}
 }
 
 func TestDamagedDirectoryIsMendedOrNamed(t *testing.T) {

@@ -27,7 +27,7 @@ type Options struct {
 	// Node is whom certificates are for, and SANs what scrapers verify in place of its addresses.
 	Node string
 	SANs []string
-	// Service takes the place of both. It needs RotateServing, from names.OwnSigner.
+	// Service, or HOST.SERVICE, takes the place of both. It needs RotateServing, from names.OwnSigner.
 	Service string
 
 	// SignerNamespace, unless empty, has the ConfigMap that a Signer follows.

@@ -183,6 +183,9 @@ func (k *keeper) stuck(state *csr) {
 	case r.signer == names.OwnSigner:
 		fix := describe + " shows what it lacks; with no Event there, see that rbacgate signer runs"
 		if r.service != "" {
+			if r.host != "" {
+				fix = "the pod must have the hostname " + r.host + " and the subdomain " + r.service + "; " + fix
+			}
 			fix = "the Service " + r.namespace + "/" + r.service + " must select this pod; " + fix
 		}
 		log.Warn("certificate request awaits the signer", "fix", fix)

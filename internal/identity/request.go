@@ -26,6 +26,7 @@ type request struct {
 	usage certdir.Usage
 	// node is empty for the certificate of a Service, which has service and namespace instead.
 	node, service, namespace string
+	host                     string // of the pod in that Service, if it asks for its own name too
 	signer                   string
 	lifetime                 time.Duration
 	// sans is empty for a client certificate.
@@ -44,8 +45,8 @@ func (o *Options) servingRequest(needs Needs, namespace string) request {
 		r.node = o.Node
 		r.sans, _ = o.servingSANs(needs)
 	} else {
-		r.service, r.namespace = o.Service, namespace
-		r.sans.dnsNames = names.ServiceDNSNames(o.Service, namespace)
+		r.host, r.service = names.SplitServiceName(o.Service)
+		r.namespace, r.sans.dnsNames = namespace, names.SidecarDNSNames(o.Service, namespace)
 	}
 	return r
 }

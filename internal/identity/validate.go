@@ -39,8 +39,10 @@ func (o *Options) validateService(problems *problem.List) {
 	if o.Service == "" {
 		return
 	}
-	if len(validation.IsDNS1123Label(o.Service)) > 0 {
-		problems.Add("--service-name", o.Service, "not a Service's name", "give the name alone, such as web, with no namespace or domain")
+	host, service := names.SplitServiceName(o.Service)
+	if len(validation.IsDNS1123Label(service)) > 0 || host != "" && len(validation.IsDNS1123Label(host)) > 0 {
+		problems.Add("--service-name", o.Service, "not a Service's name",
+			"give the name alone, such as web, or in a StatefulSet $(POD_NAME).web with POD_NAME in env; give no namespace or domain")
 	}
 	for _, other := range []struct {
 		flag  string

@@ -29,12 +29,6 @@ const (
 	Signer = "rbacgate-signer"
 )
 
-// ServiceDNSNames are the names that the signer gives to a pod behind a Service.
-func ServiceDNSNames(service, namespace string) []string {
-	short := service + "." + namespace + ".svc"
-	return []string{short, short + ".cluster.local"}
-}
-
 // RulesPassed is the reason of an Approved condition.
 const RulesPassed = "RbacgateApproved"
 

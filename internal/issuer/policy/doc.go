@@ -22,7 +22,9 @@
 // NodeRestriction admission plugin keeps a kubelet from setting that label. A
 // worker's is never believed for an address that another Node or the API server's
 // Service has (addresses.go). Any other pod gets names that end in its account's
-// namespace, and only of Services whose EndpointSlices hold its UID (pods.go).
+// namespace, and only of Services whose EndpointSlices hold its UID. It gets a name
+// of its own only if the endpoint with that UID has that hostname, which is when
+// the cluster's DNS gives it that name (pods.go).
 //
 // The approver has more rules than the signer, because the whole cluster believes
 // what it approves, and the client signer signs any subject. A client certificate
@@ -38,5 +40,5 @@
 // The longest lifetime bounds the harm, and the renewal is refused. A worker can
 // also list another worker's address to keep it from renewing; the Event names it.
 // Whoever can create pods or EndpointSlices in a namespace can get the names of
-// its Services, and could take their traffic anyway.
+// its Services and of their pods, and could take their traffic anyway.
 package policy

@@ -148,7 +148,8 @@ func (s *scene) toSigner() *scene {
 	return s
 }
 
-// asTenant asks the signer from a pod in the namespace, which is behind its Services web, api and kubernetes.
+// asTenant asks the signer from a pod in the namespace, which is behind its Services
+// web, api and kubernetes. In each, SERVICE-0 is its hostname and SERVICE-1 another pod's.
 func (s *scene) asTenant(namespace string, sans ...string) *scene {
 	s.asPod().serving(sans...).toSigner()
 	s.csr.Spec.Username, s.backs = "system:serviceaccount:"+namespace+":app", []string{"web", "api", "kubernetes"}
@@ -194,9 +195,9 @@ func (s *scene) request(t testing.TB, der []byte) *Request {
 	r.Node = r.Nodes.get(r.Owner().Node)
 	// Every Service has other endpoints, and the scene's have the pod too.
 	for _, service := range append(r.Services(), s.backs...) {
-		endpoints := []discoveryv1.Endpoint{{}, {TargetRef: &corev1.ObjectReference{Kind: "Pod", UID: "other"}}}
+		endpoints := []discoveryv1.Endpoint{{}, {Hostname: new(service + "-1"), TargetRef: &corev1.ObjectReference{Kind: "Pod", UID: "other"}}}
 		if slices.Contains(s.backs, service) {
-			endpoints = append(endpoints, discoveryv1.Endpoint{TargetRef: &corev1.ObjectReference{Kind: "Pod", UID: types.UID(r.who.podUID)}})
+			endpoints = append(endpoints, discoveryv1.Endpoint{Hostname: new(service + "-0"), TargetRef: &corev1.ObjectReference{Kind: "Pod", UID: types.UID(r.who.podUID)}})
 		}
 		r.AddEndpoints(service, &discoveryv1.EndpointSlice{Endpoints: endpoints})
 	}

@@ -32,46 +32,69 @@ func checkNoAddresses(r *Request) error {
 }
 
 func checkServiceNames(r *Request) error {
-	_, err := r.services()
+	_, err := r.claims()
 	return err
 }
 
 func checkServiceEndpoints(r *Request) error {
-	services, _ := r.services()
-	for _, service := range services {
-		if !slices.Contains(r.backs, service) {
-			return fmt.Errorf("the pod is not an endpoint of the Service %s/%s; create that, with a selector that matches the pod", r.who.namespace, service)
+	claims, _ := r.claims()
+	for _, c := range claims {
+		switch {
+		case r.proven[c]:
+		case c.host == "":
+			return fmt.Errorf("the pod is not an endpoint of the Service %s/%s; create that, with a selector that matches the pod", r.who.namespace, c.service)
+		default:
+			return fmt.Errorf("the pod is not the endpoint with the hostname %[1]s in the Service %[2]s/%[3]s; "+
+				"a StatefulSet needs serviceName: %[3]s, and any other pod hostname: %[1]s and subdomain: %[3]s", c.host, r.who.namespace, c.service)
 		}
 	}
 	return nil
 }
 
-// services returns the Services in the requester's namespace that the requested
-// names stand for, or none if any name is something else.
-func (r *Request) services() (services []string, err error) {
+// claim is what a name says of the requester's pod: that it is an endpoint of the
+// Service, and unless host is empty, that this endpoint has that hostname.
+type claim struct{ host, service string }
+
+// claimOf reads [HOST.]SERVICE.NAMESPACE.svc[.cluster.local].
+func claimOf(name, namespace string) (c claim, ok bool) {
+	prefix, ok := strings.CutSuffix(strings.TrimSuffix(name, ".cluster.local"), "."+namespace+".svc")
+	c.host, c.service = names.SplitServiceName(prefix)
+	return c, ok && isDNSLabel(c.service) && (c.host == "" || isDNSLabel(c.host))
+}
+
+// claims returns those of the requested names, or none if any name is something else.
+func (r *Request) claims() (claims []claim, err error) {
+	own := 0
 	for _, name := range r.x509.DNSNames {
-		service, _, _ := strings.Cut(name, ".")
+		c, ok := claimOf(name, r.who.namespace)
 		switch {
-		case !isDNSLabel(service) || !slices.Contains(names.ServiceDNSNames(service, r.who.namespace), name):
-			return nil, fmt.Errorf("%.300q is not SERVICE.%s.svc, with or without .cluster.local; a pod gets only names of its own namespace", name, r.who.namespace)
-		case service == "kubernetes" && r.who.namespace == "default":
+		case !ok:
+			return nil, fmt.Errorf("%.300q is not [HOSTNAME.]SERVICE.%s.svc, with or without .cluster.local; a pod gets only names of its own namespace", name, r.who.namespace)
+		case c.service == "kubernetes" && r.who.namespace == "default":
 			return nil, fmt.Errorf("%s is the API server's name", name)
-		case !slices.Contains(services, service):
-			services = append(services, service)
+		case slices.Contains(claims, c):
+			continue
+		case c.host != "":
+			own++
+		}
+		if claims = append(claims, c); own > 1 || len(claims)-own > maxServices {
+			return nil, fmt.Errorf("one certificate can name at most %d Services and one pod", maxServices)
 		}
 	}
-	if len(services) > maxServices {
-		return nil, fmt.Errorf("one certificate can name at most %d Services", maxServices)
-	}
-	return services, nil
+	return claims, nil
 }
 
 // Services returns those, in the owner's namespace, whose EndpointSlices a verdict could depend on.
-func (r *Request) Services() []string {
+func (r *Request) Services() (services []string) {
 	if r.scope != forOwnPod || checkPodBinding(r) != nil {
 		return nil
 	}
-	services, _ := r.services()
+	claims, _ := r.claims()
+	for _, c := range claims {
+		if !slices.Contains(services, c.service) {
+			services = append(services, c.service)
+		}
+	}
 	return services
 }
 
@@ -79,9 +102,15 @@ func (r *Request) Services() []string {
 // requester's pod need not be ready, since its probe may go through the gate. It
 // is known by its UID: a name or an address may be an earlier pod's.
 func (r *Request) AddEndpoints(service string, slice *discoveryv1.EndpointSlice) {
+	claims, _ := r.claims()
 	for _, endpoint := range slice.Endpoints {
-		if to := endpoint.TargetRef; to != nil && to.Kind == "Pod" && string(to.UID) == r.who.podUID && !slices.Contains(r.backs, service) {
-			r.backs = append(r.backs, service)
+		if to := endpoint.TargetRef; to == nil || to.Kind != "Pod" || string(to.UID) != r.who.podUID {
+			continue
+		}
+		for _, c := range claims {
+			if c.service == service && (c.host == "" || endpoint.Hostname != nil && *endpoint.Hostname == c.host) {
+				r.proven[c] = true
+			}
 		}
 	}
 }

@@ -79,7 +79,7 @@ func (p *Policy) Parse(csr *certificatesv1.CertificateSigningRequest) *Request {
 		return nil
 	}
 	who := p.identify(&csr.Spec)
-	r := &Request{policy: p, spec: &csr.Spec, who: who, usage: p.usageOf(&csr.Spec), scope: p.scopeOf(who)}
+	r := &Request{policy: p, spec: &csr.Spec, who: who, usage: p.usageOf(&csr.Spec), scope: p.scopeOf(who), proven: map[claim]bool{}}
 	r.x509, r.encodingErr = parseRequest(csr.Spec.Request)
 	return r
 }

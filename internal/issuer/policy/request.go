@@ -27,7 +27,7 @@ type Request struct {
 	x509        *x509.CertificateRequest // empty, not nil, if there is an encodingErr
 	encodingErr error
 
-	backs []string // those of the requested Services that have the requester's pod as an endpoint
+	proven map[claim]bool // what the EndpointSlices bear out
 }
 
 // Facts are what the caller has read of the cluster. A Node or addresses that it

@@ -24,6 +24,7 @@ func rightSignerRequests() map[string]change {
 		"static pod":             func(s *scene) { s.serving("10.0.0.2").toSigner() },
 		"control plane":          func(s *scene) { s.promote().claim("10.0.0.3").toSigner().cluster = nil },
 		"one Service":            func(s *scene) { s.asTenant("team", names.ServiceDNSNames("web", "team")...) },
+		"its own name":           func(s *scene) { s.asTenant("team", names.SidecarDNSNames("web-0.web", "team")...) },
 		"two Services":           func(s *scene) { s.asTenant("team", "web.team.svc", "api.team.svc.cluster.local") },
 		"tenant's kubernetes":    func(s *scene) { s.asTenant("team", "kubernetes.team.svc") },
 		"any subject":            func(s *scene) { s.asTenant("team", "web.team.svc").template.Subject = names.ClientSubject("cp") },
@@ -65,18 +66,28 @@ func wrongSignerRequests() map[string]map[string]change {
 		"services":      {"node named as one": func(s *scene) { s.named("web.team.svc").toSigner().options.DNSNames = []string{"{node}"} }},
 		"no-addresses":  {"its node's": tenant("web.team.svc", "10.0.0.2")},
 		"service-names": {
-			"another namespace":   tenant("web.team.svc", "web.other.svc"),
-			"a longer namespace":  tenant("web.team-b.svc"),
-			"a suffix":            tenant("web.team.svc.example.com"),
-			"a pod's name":        tenant("web-0.web.team.svc"),
-			"without svc":         tenant("web.team"),
-			"one label":           tenant("web"),
-			"too many":            tenant(many...),
-			"the API server":      func(s *scene) { s.asTenant("default", "kubernetes.default.svc") },
-			"the API server, too": func(s *scene) { s.asTenant("default", "web.default.svc", "kubernetes.default.svc.cluster.local") },
+			"another namespace":          tenant("web.team.svc", "web.other.svc"),
+			"a longer namespace":         tenant("web.team-b.svc"),
+			"a suffix":                   tenant("web.team.svc.example.com"),
+			"a pod's elsewhere":          tenant("web-0.web.other.svc"),
+			"below a pod's":              tenant("a.web-0.web.team.svc"),
+			"its namespace as a Service": tenant("web.team.other.svc"),
+			"two pods'":                  tenant("web-0.web.team.svc", "api-0.api.team.svc"),
+			"an API server's own":        func(s *scene) { s.asTenant("default", "kubernetes-0.kubernetes.default.svc") },
+			"without svc":                tenant("web.team"),
+			"one label":                  tenant("web"),
+			"too many":                   tenant(many...),
+			"the API server":             func(s *scene) { s.asTenant("default", "kubernetes.default.svc") },
+			"the API server, too":        func(s *scene) { s.asTenant("default", "web.default.svc", "kubernetes.default.svc.cluster.local") },
 		},
-		"service-endpoints": {"another's": tenant("db.team.svc"), "one of two": tenant("web.team.svc", "db.team.svc")},
-		"ca":                {"damaged": func(s *scene) { s.asTenant("team", "web.team.svc").caErr = errors.New("damaged") }},
+		"service-endpoints": {
+			"another's":                       tenant("db.team.svc"),
+			"one of two":                      tenant("web.team.svc", "db.team.svc"),
+			"another pod's name":              tenant("web.team.svc", "web-1.web.team.svc"),
+			"nobody's name":                   tenant("web-2.web.team.svc.cluster.local"),
+			"its hostname in another Service": tenant("api.team.svc", "web.team.svc", "api-0.web.team.svc"),
+		},
+		"ca": {"damaged": func(s *scene) { s.asTenant("team", "web.team.svc").caErr = errors.New("damaged") }},
 	}
 	// What is wrong with a request in itself is as wrong here.
 	for _, rule := range []string{"encoding", "key", "signature", "usages", "extensions", "san-kinds", "san-values"} {
@@ -132,7 +143,7 @@ func TestSignerShortensLifetimes(t *testing.T) {
 // even an endpoint of the Service kubernetes, or to a worker with its addresses.
 func FuzzSignerRules(f *testing.F) {
 	seeds := rightSignerRequests()
-	seeds["tenant in default"] = func(s *scene) { s.asTenant("default", names.ServiceDNSNames("web", "default")...) }
+	seeds["tenant in default"] = func(s *scene) { s.asTenant("default", names.SidecarDNSNames("web-0.web", "default")...) }
 	for rule, cases := range wrongSignerRequests() {
 		for name, change := range cases {
 			seeds[rule+": "+name] = change
@@ -144,7 +155,7 @@ func FuzzSignerRules(f *testing.F) {
 		f.Add(s.der(), s.backs != nil, *s.csr.Spec.ExpirationSeconds, "10.0.0.2,fd00::2,10.0.0.1,10.96.0.1,127.0.0.1")
 	}
 	unsigned := slices.DeleteFunc(rules(), func(r rule) bool { return r.name == "signature" })
-	tenantsNames := regexp.MustCompile(`^(web|api)\.default\.svc(\.cluster\.local)?$`)
+	tenantsNames := regexp.MustCompile(`^(web|api|web-0\.web|api-0\.api)\.default\.svc(\.cluster\.local)?$`)
 	taken := []string{"10.0.0.1", "10.0.0.3", "10.0.0.4", "10.0.0.5", "fd00::3", "10.96.0.1"}
 
 	f.Fuzz(func(t *testing.T, der []byte, tenant bool, seconds int32, addresses string) {

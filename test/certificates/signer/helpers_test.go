@@ -56,15 +56,23 @@ func runPod(t testing.TB, namespace, account, node, app string) *kube.Client {
 			"spec":     object{"nodeName": node, "serviceAccountName": account, "containers": []object{{"name": "gate", "image": "none"}}},
 		}, nil)
 	})
-	must.Succeed(t, shared.Client.MergePatch(t.Context(), pods+"/"+name+"/status", object{"status": object{"phase": "Running", "podIP": "10.244.0.1"}}, nil))
-	var token cluster.Account
-	gate.Eventually(t, func() (err error) {
-		token, err = shared.ServiceAccount(namespace, account, cluster.TokenOptions{Pod: name})
+	return h.Connect(startPod(t, namespace, account, name, "10.244.0.1"))
+}
+
+// startPod does a kubelet's part once the pod exists, and returns the pod's token.
+func startPod(t testing.TB, namespace, account, name, ip string) (credential cluster.Credential) {
+	t.Helper()
+	gate.Eventually(t, func() error {
+		return shared.Client.MergePatch(t.Context(), "/api/v1/namespaces/"+namespace+"/pods/"+name+"/status", object{"status": object{"phase": "Running", "podIP": ip}}, nil)
+	})
+	gate.Eventually(t, func() error {
+		token, err := shared.ServiceAccount(namespace, account, cluster.TokenOptions{Pod: name})
+		credential.Token = token.Token
 		return err
 	})
-	client := h.Connect(cluster.Credential{Token: token.Token})
+	client := shared.T(t).Connect(credential)
 	gate.Eventually(t, func() error { return client.Get(t.Context(), "/api", nil) })
-	return client
+	return credential
 }
 
 // bindSidecar makes an account that has the ClusterRole rbacgate-sidecar.

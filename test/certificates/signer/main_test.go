@@ -1,5 +1,5 @@
-// Package signer tests the signer against a real API server and EndpointSlice
-// controller, under the rights that deploy/own-ca.yaml gives it.
+// Package signer tests the signer against a real API server and controller
+// manager, under the rights that deploy/own-ca.yaml gives it.
 package signer
 
 import (
@@ -31,7 +31,7 @@ type object = map[string]any
 var shared *cluster.Cluster
 
 func TestMain(m *testing.M) {
-	cluster.Main(m, &shared, cluster.Options{ControllerManager: true, ControllerManagerArgs: []string{"--controllers=endpointslice"}})
+	cluster.Main(m, &shared, cluster.Options{ControllerManager: true, ControllerManagerArgs: []string{"--controllers=endpointslice,statefulset"}})
 }
 
 // install leaves the cluster as after a first apply: no request, and no CA.
@@ -65,7 +65,7 @@ func launch(t testing.TB, meddler gate.Meddler) *signer {
 	return launchCommand(t, gate.Command(t), meddler)
 }
 
-func launchCommand(t testing.TB, cmd *exec.Cmd, meddler gate.Meddler) *signer {
+func launchCommand(t testing.TB, cmd *exec.Cmd, meddler gate.Meddler, flags ...string) *signer {
 	t.Helper()
 	h := shared.T(t)
 	credential := cluster.Credential{Token: h.ServiceAccount(home, names.Signer, cluster.TokenOptions{}).Token}
@@ -79,6 +79,7 @@ func launchCommand(t testing.TB, cmd *exec.Cmd, meddler gate.Meddler) *signer {
 	must.Succeed(t, shared.Client.Get(t.Context(), "/apis/apps/v1/namespaces/"+home+"/deployments/"+names.Signer, &deployment))
 	cmd.Args = append(cmd.Args, deployment.Spec.Template.Spec.Containers[0].Args...)
 	cmd.Args = append(cmd.Args, "--kubeconfig="+kubeconfig, "--health-listen-address=127.0.0.1:0")
+	cmd.Args = append(cmd.Args, flags...)
 	g := gate.StartCommand(t, cmd)
 	return &signer{g, t, "http://" + g.Address("health"), gate.NewClient(t, gate.ClientOptions{})}
 }
