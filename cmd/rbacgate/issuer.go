@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"net"
+	"strings"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/rbacgate/rbacgate/internal/issuer"
@@ -27,6 +29,9 @@ Example, which also gives the pods of one DaemonSet their nodes' addresses:
     --trusted-service-accounts=rbacgate-system/rbacgate-workers`)
 	namespace := c.flags.Group("The CA").String("namespace", "",
 		"Namespace of the Secret rbacgate-ca, which holds the CA, and of the ConfigMap rbacgate-ca, which records the CAs to trust. Required.")
+	secret := c.flags.Group("The scraper").String("scraper-secret", "",
+		"Secret, as namespace/name, to fill with the scraper's client certificate, and renew. It must exist, and its tls.crt and tls.key are overwritten. Off by default.")
+	var scraperSecret types.NamespacedName
 	var o policy.Options
 	fs := c.flags.Group("What to sign")
 	fs.StringSliceVar(&o.TrustedAccounts, "trusted-service-accounts", nil,
@@ -44,9 +49,24 @@ Example, which also gives the pods of one DaemonSet their nodes' addresses:
 		if len(validation.IsDNS1123Label(*namespace)) > 0 {
 			problems.Add("--namespace", *namespace, "not a namespace's name", "give the signer's own, such as rbacgate-system")
 		}
+		scraperSecret = parseScraperSecret(*secret, problems)
 		return policy.ForSigner(o, problems)
 	}
-	return asIssuer(c, parse, func(ctx context.Context, o issuer.Options) error { return issuer.RunSigner(ctx, o, *namespace) })
+	return asIssuer(c, parse, func(ctx context.Context, o issuer.Options) error {
+		return issuer.RunSigner(ctx, o, *namespace, scraperSecret)
+	})
+}
+
+func parseScraperSecret(value string, problems *problem.List) types.NamespacedName {
+	namespace, name, _ := strings.Cut(value, "/")
+	switch {
+	case value == "":
+	case len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0:
+		problems.Add("--scraper-secret", value, "not a Secret's namespace and name", "write it like monitoring/"+names.ScraperSecret)
+	case name == names.CA:
+		problems.Add("--scraper-secret", value, "that name is the CA's, which would be overwritten", "give another Secret, such as "+namespace+"/"+names.ScraperSecret)
+	}
+	return types.NamespacedName{Namespace: namespace, Name: name}
 }
 
 func newApproverCommand() *command {

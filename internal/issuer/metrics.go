@@ -12,6 +12,7 @@ import (
 type metrics struct {
 	decisions, errors *prometheus.CounterVec
 	pending, ready    *prometheus.Desc
+	more              []prometheus.Collector
 }
 
 const (
@@ -39,7 +40,12 @@ func approverMetrics() metrics {
 	}
 }
 
-func (m metrics) registry(c *controller.Controller, more ...prometheus.Collector) *prometheus.Registry {
+func (m metrics) with(more ...prometheus.Collector) metrics {
+	m.more = more
+	return m
+}
+
+func (m metrics) registry(c *controller.Controller) *prometheus.Registry {
 	gauges := prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
 		ready := 0.0
 		if c.Ready() {
@@ -50,6 +56,6 @@ func (m metrics) registry(c *controller.Controller, more ...prometheus.Collector
 	})
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m.decisions, m.errors, gauges, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	registry.MustRegister(more...)
+	registry.MustRegister(m.more...)
 	return registry
 }

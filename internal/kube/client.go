@@ -88,6 +88,12 @@ func (c *Client) MergePatch(ctx context.Context, path string, patch, out any) er
 	return c.call(ctx, http.MethodPatch, path, patch, out)
 }
 
+// PatchData writes the given keys of a Secret or a ConfigMap and leaves the others,
+// if the object still has the resourceVersion that it was read with.
+func (c *Client) PatchData(ctx context.Context, path, version string, data any) error {
+	return c.MergePatch(ctx, path, map[string]any{"metadata": map[string]string{"resourceVersion": version}, "data": data}, nil)
+}
+
 // Delete deletes the object at path.
 func (c *Client) Delete(ctx context.Context, path string) error {
 	return c.call(ctx, http.MethodDelete, path, nil, nil)

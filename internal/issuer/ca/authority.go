@@ -54,7 +54,7 @@ func (k *Keeper) establish(ctx context.Context) authority {
 		return found
 	}
 	if want := recorded.with(found.ca.Leaf, time.Now()).String(); !unread && record.Data[names.CABundleKey] != want {
-		recordErr = k.config.patchData(ctx, configMapPath(namespace), record.ObjectMeta, map[string]string{names.CABundleKey: want})
+		recordErr = k.config.Client.PatchData(ctx, configMapPath(namespace), record.ResourceVersion, map[string]string{names.CABundleKey: want})
 		if recordErr == nil && flaw != nil {
 			k.config.Log.Warn("wrote the ConfigMap again with only its usable CAs", "namespace", namespace, "name", names.CA, "cause", flaw)
 		}
@@ -83,7 +83,7 @@ func (k *Keeper) readCA(ctx context.Context) authority {
 	unread := err != nil
 	if err == nil && isEmpty(s.Data) {
 		if s.Data, err = newCA(time.Now()); err == nil {
-			err = k.config.patchData(ctx, path, s.ObjectMeta, s.Data)
+			err = k.config.Client.PatchData(ctx, path, s.ResourceVersion, s.Data)
 		}
 	}
 	if apierrors.IsNotFound(err) {

@@ -16,10 +16,11 @@
 // which CAs are trusted. A CA signs nothing until the record holds it, so no
 // certificate can outlive the knowledge of its CA, whenever the signer is killed
 // (authority.go). Every other ConfigMap is a copy that is written and never
-// believed (publish.go).
+// believed (publish.go). Only ca.crt is ever written or copied, so the record's
+// list of the scraper's certificates is neither lost nor spread.
 //
 // Signers keep no state and elect no leader. Each write is conditional on the
-// version that was read (objects.go), and what is written is read after that
+// version that was read, and what is written is read after that
 // version. So of two new CAs only one reaches the Secret, and a signer that lags
 // cannot put back a CA that an administrator has taken out of the record.
 //

@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/rbacgate/rbacgate/internal/kube"
 	"github.com/rbacgate/rbacgate/internal/names"
 )
@@ -22,11 +20,6 @@ func configMapPath(namespace string) string {
 // only narrows a collection to one name. RBAC allows the signer no wider list or watch.
 func only(collection, name string) string {
 	return collection + "?fieldSelector=metadata.name%3D" + name
-}
-
-// patchData writes the given keys and leaves the others, if the object is still as it was read.
-func (c *Config) patchData(ctx context.Context, path string, read metav1.ObjectMeta, data any) error {
-	return c.Client.MergePatch(ctx, path, map[string]any{"metadata": metav1.ObjectMeta{ResourceVersion: read.ResourceVersion}, "data": data}, nil)
 }
 
 // watchSecret calls changed whenever the Secret may have, until ctx ends.

@@ -160,5 +160,5 @@ func (p *publisher) publish(ctx context.Context, namespace string) error {
 	if want == "" || want == target.Data[names.CABundleKey] {
 		return nil
 	}
-	return p.config.patchData(ctx, configMapPath(namespace), target.ObjectMeta, map[string]string{names.CABundleKey: want})
+	return p.config.Client.PatchData(ctx, configMapPath(namespace), target.ResourceVersion, map[string]string{names.CABundleKey: want})
 }
