@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"os/exec"
+	"slices"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -77,7 +79,10 @@ func launchCommand(t testing.TB, cmd *exec.Cmd, meddler gate.Meddler, flags ...s
 		Spec struct{ Template corev1.PodTemplateSpec }
 	}
 	must.Succeed(t, shared.Client.Get(t.Context(), "/apis/apps/v1/namespaces/"+home+"/deployments/"+names.Signer, &deployment))
-	cmd.Args = append(cmd.Args, deployment.Spec.Template.Spec.Containers[0].Args...)
+	// Only the scraper's tests want its writes, and the last release lacks the flag.
+	cmd.Args = append(cmd.Args, slices.DeleteFunc(deployment.Spec.Template.Spec.Containers[0].Args, func(arg string) bool {
+		return strings.HasPrefix(arg, "--scraper-secret=")
+	})...)
 	cmd.Args = append(cmd.Args, "--kubeconfig="+kubeconfig, "--health-listen-address=127.0.0.1:0")
 	cmd.Args = append(cmd.Args, flags...)
 	g := gate.StartCommand(t, cmd)
