@@ -32,8 +32,8 @@ func (o *identityFlags) declare(set *flags.Set) {
 	fs.StringVar(&o.BootstrapKubeconfig, "bootstrap-kubeconfig", "", "Credential with which to request the first client certificate. May be deleted afterwards.")
 	fs.StringVar(&o.ClientSigner, "client-signer-name", names.ClientSigner, "Signer to ask for the client certificate.")
 	fs.StringVar(&o.Node, "node-name", "", "Name of the Node that certificates are requested for.")
-	fs.BoolVar(&o.InternalIPsOnly, "internal-ips-only", false, "Read that Node at start, and drop each --node-ip that is not one of its InternalIPs. Until then, serve only /livez and /readyz. Needs get on nodes.")
-	fs.StringVar(&o.CertDir, "cert-dir", "", "Directory that keeps requested certificates, and the list of the scraper's, across restarts, one for each process. Default: memory only.")
+	fs.BoolVar(&o.InternalIPsOnly, "internal-ips-only", false, "Read that Node at start, and drop each --node-ip that is not one of its InternalIPs. Until then, serve only /livez and /readyz, unless --cert-dir has the last start's answer. Needs get on nodes.")
+	fs.StringVar(&o.CertDir, "cert-dir", "", "Directory that keeps requested certificates, and what a start during an outage needs, across restarts, one for each process. Default: memory only.")
 	fs.DurationVar(&o.Lifetime, "certificate-lifetime", 30*24*time.Hour, "Lifetime to request for certificates. The signer may shorten it.")
 }
 

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,7 +23,8 @@ import (
 // InternalIP, and only the Node tells them apart. So with --internal-ips-only
 // this waits until it has read the Node: to guess would open a public port.
 //
-// If the first read fails, meanwhile runs until one succeeds.
+// If the first read fails, the last start's answer in the certificate directory
+// stands. Without one, meanwhile runs until a read succeeds.
 func (o *Options) ServedIPs(ctx context.Context, ips []netip.Addr, log *slog.Logger, meanwhile func(context.Context)) ([]netip.Addr, error) {
 	if !o.InternalIPsOnly {
 		return ips, nil
@@ -30,6 +32,10 @@ func (o *Options) ServedIPs(ctx context.Context, ips []netip.Addr, log *slog.Log
 	backoff := kube.Backoff{First: 200 * time.Millisecond, Max: 10 * time.Second}
 	node, err := o.readNode(ctx)
 	if err != nil {
+		if served := o.recallServed(ips); len(served) > 0 {
+			log.Warn("cannot read the Node, so the addresses of the last start are served", "node", o.Node, "error", err)
+			return served, nil
+		}
 		waiting, stop := context.WithCancel(ctx)
 		var running sync.WaitGroup
 		defer running.Wait()
@@ -52,11 +58,33 @@ func (o *Options) ServedIPs(ctx context.Context, ips []netip.Addr, log *slog.Log
 			log.Info("not serving an address that is no InternalIP of the Node", "ip", ip)
 		}
 	}
+	if err := o.rememberServed(ips, served); err != nil {
+		log.Warn("cannot save the Node's addresses for a start during an outage", "error", err)
+	}
 	if len(served) == 0 {
 		return nil, fmt.Errorf("--internal-ips-only: none of %v is an InternalIP of Node %s; give the kubelet a --node-ip, "+
 			"or to serve an ExternalIP, set the chart's daemonSets.externalIPs", ips, o.Node)
 	}
 	return served, nil
+}
+
+func (o *Options) rememberServed(ips, served []netip.Addr) error {
+	if o.CertDir == "" {
+		return nil
+	}
+	var lines strings.Builder
+	for _, ip := range served {
+		lines.WriteString(ip.String() + "\n")
+	}
+	return o.dir().InternalIPs(o.Node, fmt.Sprint(ips)).Save(lines.String())
+}
+
+func (o *Options) recallServed(ips []netip.Addr) []netip.Addr {
+	if o.CertDir == "" {
+		return nil
+	}
+	lines, _ := o.dir().InternalIPs(o.Node, fmt.Sprint(ips)).Load() // then none is known
+	return slices.DeleteFunc(slices.Clone(ips), func(ip netip.Addr) bool { return !slices.Contains(strings.Fields(lines), ip.String()) })
 }
 
 // readNode acts with the credential in the files, since the gate has yet to request any other.

@@ -21,7 +21,7 @@ type Options struct {
 	RotateServing, RotateClient bool
 	ServingSigner, ClientSigner string
 	Lifetime                    time.Duration
-	// CertDir keeps requested certificates, and the scrapers', across restarts. Without it they are only in memory.
+	// CertDir keeps requested certificates, and what a start during an outage needs, across restarts. Without it they are only in memory.
 	CertDir string
 
 	// Node is whom certificates are for, and SANs what scrapers verify in place of its addresses.

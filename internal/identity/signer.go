@@ -70,7 +70,7 @@ func NewSigner(gate *Identity, poller *files.Poller, metrics prometheus.Register
 }
 
 func (s *Signer) restore() {
-	switch text, err := s.dir.Scrapers(s.namespace); {
+	switch text, err := s.dir.Scrapers(s.namespace).Load(); {
 	case err == nil:
 		s.log.Info("using the stored list of scrapers' certificates", "certificates", s.list(text))
 	case !errors.Is(err, fs.ErrNotExist):
@@ -161,7 +161,7 @@ func (s *Signer) mend() {
 }
 
 func (s *Signer) save() {
-	if err := s.dir.SaveScrapers(s.namespace, *s.listText); err != nil && s.unsaved.due("unsaved") {
+	if err := s.dir.Scrapers(s.namespace).Save(*s.listText); err != nil && s.unsaved.due("unsaved") {
 		s.log.Warn("cannot save the list of scrapers' certificates for a start during an outage", "error", err)
 	}
 }

@@ -96,8 +96,8 @@ func (o *Options) validateRotation(problems *problem.List) {
 		problems.Add("--bootstrap-kubeconfig", o.BootstrapKubeconfig, "is only for requesting a client certificate", "add --rotate-certificates, or give the file as --kubeconfig")
 	}
 	if !o.rotates() {
-		if o.CertDir != "" && o.SignerNamespace == "" {
-			problems.Warn("--cert-dir", o.CertDir, "is not used without --rotate-certificates, --rotate-server-certificates or --signer-namespace")
+		if o.CertDir != "" && o.SignerNamespace == "" && !o.InternalIPsOnly {
+			problems.Warn("--cert-dir", o.CertDir, "is not used without --rotate-certificates, --rotate-server-certificates, --signer-namespace or --internal-ips-only")
 		}
 		return
 	}

@@ -9,6 +9,7 @@
 //	serving-pending.key   the same
 //	cluster.kubeconfig    the API server's address and CA, with no credential
 //	scrapers.crt          a line that names the signer's namespace, then its list of scrapers' certificates
+//	internal-ips          a line that names the Node and the gate's addresses, then those that are internal
 //
 // Each file may be missing, has mode 0600 and is replaced by a rename. A
 // certificate shares a file with its key, so no crash can mismatch the two.
@@ -93,7 +94,7 @@ func (s *Store) Files() []string {
 	for _, usage := range []Usage{Client, Serving} {
 		paths = append(paths, s.Path(usage), filepath.Join(s.dir, usage.pendingFile()))
 	}
-	return append(paths, s.ClusterPath(), filepath.Join(s.dir, scrapersFile), filepath.Join(s.dir, formatFile))
+	return append(paths, s.ClusterPath(), filepath.Join(s.dir, scrapersFile), filepath.Join(s.dir, internalIPsFile), filepath.Join(s.dir, formatFile))
 }
 
 // Load returns a stored certificate with its key and Leaf, expired or not, or
