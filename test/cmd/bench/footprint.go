@@ -87,8 +87,8 @@ func (l *lab) apiRequests() (total int, err error) {
 // the real scheduler and etcd, and keeps looking for two components that are away.
 func (l *lab) printIdle(ctx context.Context, length time.Duration) error {
 	ports := l.cluster.Ports
-	p, err := launch(net.JoinHostPort("127.0.0.2", strconv.Itoa(ports.Scheduler)), l.rivals[0].binary,
-		"--node-ip=127.0.0.2", "--kubeconfig="+l.kubeconfig, "--tls-cert-file="+l.certFile, "--tls-private-key-file="+l.keyFile,
+	p, err := launch(net.JoinHostPort(nodeIP, strconv.Itoa(ports.Scheduler)), l.rivals[0].binary,
+		"--node-ip="+nodeIP, "--kubeconfig="+l.kubeconfig, "--tls-cert-file="+l.certFile, "--tls-private-key-file="+l.keyFile,
 		fmt.Sprint("--preset=kube-scheduler:", ports.Scheduler), fmt.Sprint("--preset=etcd:", ports.EtcdMetrics),
 		fmt.Sprint("--preset=kube-controller-manager:", proc.FreePort()), fmt.Sprint("--preset=kube-proxy:", proc.FreePort()))
 	if err != nil {
@@ -96,7 +96,7 @@ func (l *lab) printIdle(ctx context.Context, length time.Duration) error {
 	}
 	defer p.Kill()
 	if err := p.Await(func() error {
-		conn, err := net.Dial("tcp", net.JoinHostPort("127.0.0.2", strconv.Itoa(ports.EtcdMetrics)))
+		conn, err := net.Dial("tcp", net.JoinHostPort(nodeIP, strconv.Itoa(ports.EtcdMetrics)))
 		if err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -11,6 +12,11 @@ import (
 	"os"
 	"path/filepath"
 
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
@@ -21,6 +27,7 @@ const (
 	namespace = "bench"
 	scrapers  = "system:serviceaccounts:" + namespace
 	proxyUser = "bench-proxy"
+	nodeIP    = "127.0.0.2"
 )
 
 // lab is the control plane, upstream and credentials that all rivals share.
@@ -70,9 +77,13 @@ func (l *lab) makeCredentials() error {
 	c := l.cluster
 	l.certFile, l.keyFile, l.kubeconfig = filepath.Join(c.Dir, "proxy.crt"), filepath.Join(c.Dir, "proxy.key"), filepath.Join(c.Dir, "proxy.conf")
 	l.scraper = c.CA.Client("scraper", scrapers)
-	_, proxyErr := c.Grant(cluster.User(proxyUser), cluster.CreateReviews(), cluster.GetPaths("/metrics"))
+	_, proxyErr := c.Grant(cluster.User(proxyUser), cluster.CreateReviews(), cluster.GetPaths("/metrics"),
+		rbacv1.PolicyRule{Verbs: []string{"list", "watch"}, APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{names.CA}})
 	_, scraperErr := c.Grant(cluster.Group(scrapers), cluster.GetPaths("/metrics"))
-	return errors.Join(proxyErr, scraperErr,
+	_, namespaceErr := l.callers(1)
+	list := corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.CA}, Data: map[string]string{names.Scrapers: string(l.scraper.CertPEM)}}
+	return errors.Join(proxyErr, scraperErr, namespaceErr,
+		c.Client.Create(context.Background(), "/api/v1/namespaces/"+namespace+"/configmaps", list, nil),
 		c.CA.Server().Write(l.certFile, l.keyFile),
 		pki.WriteFile(l.kubeconfig, c.KubeconfigFor(cluster.Credential{Cert: c.CA.Client(proxyUser)})))
 }

@@ -117,8 +117,12 @@ func (l *lab) measure(ctx context.Context, s settings, w workload, rivals []riva
 		return nil, err
 	}
 	var loads []*load
-	for _, r := range rivals {
-		proxy, err := l.start(r, flags...)
+	for i, r := range rivals {
+		w, start := w, l.start
+		if w.shipped && i == 0 {
+			w.certificate, start = true, l.startPreset
+		}
+		proxy, err := start(r, flags...)
 		if err != nil {
 			return nil, err
 		}

@@ -44,6 +44,13 @@ func (l *lab) start(r rival, flags ...string) (*proxy, error) {
 		"--tls-cert-file="+l.certFile, "--tls-private-key-file="+l.keyFile)...)
 }
 
+// startPreset runs rbacgate as its DaemonSets do, with the upstream in etcd's place.
+func (l *lab) startPreset(r rival, flags ...string) (*proxy, error) {
+	_, port, _ := net.SplitHostPort(l.upstream.Listener.Addr().String())
+	return launch(net.JoinHostPort(nodeIP, port), r.binary, append(flags, "--node-ip="+nodeIP, "--preset=etcd:"+port, "--signer-namespace="+namespace,
+		"--kubeconfig="+l.kubeconfig, "--client-ca-file="+l.cluster.CAFile, "--tls-cert-file="+l.certFile, "--tls-private-key-file="+l.keyFile)...)
+}
+
 func launch(address, binary string, args ...string) (*proxy, error) {
 	started := time.Now()
 	cmd := exec.Command(binary, args...)

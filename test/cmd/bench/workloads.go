@@ -15,6 +15,8 @@ type workload struct {
 	scrape      bool
 	certificate bool
 	reconnect   bool
+	// shipped scrapes this checkout as its monitors do: a preset, with the listed certificate. The others get a token.
+	shipped bool
 	// lifetime, if set, paces the workers at scrapeInterval, and is how many
 	// scrapes a cached answer lasts for rbacgate and for kube-rbac-proxy.
 	//
@@ -35,11 +37,10 @@ func comparisons() []workload {
 		{name: "1 MiB", page: "1MiB", connections: 32, callers: 1},
 		{name: "1 KiB, client certificate", page: "1KiB", connections: 32, callers: 1, certificate: true},
 		{name: "1 KiB, new connection", page: "1KiB", connections: 32, callers: 1, reconnect: true},
-		// Both as if every answer lasted 2 minutes.
-		{name: "scraping, equal cache lifetimes", page: "gzip", connections: 4, scrape: true, lifetime: [2]int{4, 4}},
-		// rbacgate's last a minute. kube-rbac-proxy's 2 and 5 minutes make 0.35
+		{name: "scraping, as each is shipped", page: "gzip", connections: 4, scrape: true, shipped: true, lifetime: [2]int{2, 6}},
+		// rbacgate's answers last a minute. kube-rbac-proxy's 2 and 5 minutes make 0.35
 		// reviews a scrape, and two in every six scrapes are a little fewer.
-		{name: "scraping, default cache lifetimes", page: "gzip", connections: 4, scrape: true, lifetime: [2]int{2, 6}},
+		{name: "scraping, with a token", page: "gzip", connections: 4, scrape: true, lifetime: [2]int{2, 6}},
 		{name: "busy application", page: "8KiB", connections: 256, callers: 8},
 	}
 }
