@@ -63,7 +63,7 @@ func (c *Cluster) StartControllerManager() (err error) {
 	args := append(componentArgs(c.Kubeconfig, c.Ports.ControllerManager),
 		"--controllers=csrsigning,csrapproving,serviceaccount,root-ca-cert-publisher,clusterrole-aggregation",
 		"--root-ca-file="+c.CAFile, "--cluster-signing-cert-file="+c.CAFile, "--cluster-signing-key-file="+c.CAKeyFile,
-		"--flex-volume-plugin-dir="+c.file("volume-plugins"),
+		"--service-account-private-key-file="+c.file("sa.key"), "--flex-volume-plugin-dir="+c.file("volume-plugins"),
 	)
 	if c.options.SigningDuration != 0 {
 		args = append(args, "--cluster-signing-duration="+c.options.SigningDuration.String())

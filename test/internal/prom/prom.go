@@ -1,4 +1,4 @@
-// Package prom runs a real Prometheus, from PATH, and queries it.
+// Package prom runs a real Prometheus, and queries it.
 package prom
 
 import (
@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os/exec"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/prometheus/common/model"
@@ -33,19 +34,27 @@ type Target struct {
 	LastError string
 }
 
-// Start runs Prometheus with the configuration, and waits until it is ready.
+// Start runs the Prometheus on PATH with the configuration, and waits until it is ready.
 // It and its queries run under prefix, such as "ip", "netns", "exec", NAME,
 // which must exec its command and not fork it.
 func Start(t testing.TB, config string, prefix ...string) *Prometheus {
 	t.Helper()
+	return Run(t, "prometheus", pki.TempFile(t, "prometheus.yaml", config), prefix...)
+}
+
+// Run is Start for a program that tools knows by name, and a file that may change.
+func Run(t testing.TB, program, configFile string, prefix ...string) *Prometheus {
+	t.Helper()
 	address := proc.Loopback(proc.FreePort())
 	p := &Prometheus{t: t, prefix: prefix, url: "http://" + address}
-	p.process = gate.StartCommand(t, p.command(tools.Must(t, "prometheus"),
-		"--config.file="+pki.TempFile(t, "prometheus.yaml", config),
-		"--storage.tsdb.path="+t.TempDir(), "--web.listen-address="+address))
+	p.process = gate.StartCommand(t, p.command(tools.Must(t, program),
+		"--config.file="+configFile, "--storage.tsdb.path="+t.TempDir(), "--web.listen-address="+address))
 	p.await(func() error { return p.get("/api/v1/query", new(any), "query=1") })
 	return p
 }
+
+// Reload makes it read its configuration again, and does not wait.
+func (p *Prometheus) Reload() { p.process.Signal(syscall.SIGHUP) }
 
 // URL is where its HTTP API is.
 func (p *Prometheus) URL() string { return p.url }

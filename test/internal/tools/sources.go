@@ -2,6 +2,7 @@ package tools
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -52,12 +53,34 @@ func Build(t testing.TB, dir, pkg string) string {
 	return file
 }
 
-func (s store) buildEtcd(file string) error {
+// buildPinned builds pkg as the go.mod in the folder of that name, beside this file, pins it.
+func buildPinned(folder, pkg string, flags ...string) func(file string) error {
+	return func(file string) error {
+		root, err := Root()
+		if err != nil {
+			return err
+		}
+		return goBuild(filepath.Join(root, "test", "internal", "tools", folder), pkg, file, flags...)
+	}
+}
+
+const operatorModule = "github.com/prometheus-operator/prometheus-operator"
+
+func copyOperatorCRDs(dir string) error {
 	root, err := Root()
 	if err != nil {
 		return err
 	}
-	return goBuild(filepath.Join(root, "test", "internal", "tools", "etcd"), "go.etcd.io/etcd/server/v3", file)
+	cmd := exec.Command("go", "-C", filepath.Join(root, "test", "internal", "tools", "operator"), "mod", "download", "-json", operatorModule)
+	output, err := cmd.Output()
+	if err != nil {
+		return fmt.Errorf("%s: %w\n%s", cmd, err, output)
+	}
+	var module struct{ Dir string }
+	if err := json.Unmarshal(output, &module); err != nil {
+		return err
+	}
+	return os.CopyFS(dir, os.DirFS(filepath.Join(module.Dir, "example", "prometheus-operator-crd")))
 }
 
 // goBuild ignores default.pgo, with which every dependency would be compiled again.

@@ -32,6 +32,13 @@ const (
 	OAuth2ProxyVersion = "7.15.1"
 )
 
+// The Prometheus operator, and a Prometheus with Kubernetes discovery, which Debian's lacks.
+// The go.mod files in operator and prometheus pin them.
+const (
+	OperatorVersion   = "0.93.0"
+	PrometheusVersion = "3.16.0"
+)
+
 // The programs that make a release, and the one that checks its workflow.
 const (
 	cosignVersion     = "3.0.4"
@@ -49,7 +56,8 @@ const (
 // Path returns the file of the named program, after fetching it if it is not in
 // the cache, with progress on standard error. The names are etcd,
 // kube-apiserver, kube-controller-manager, kube-scheduler, kubectl, kubeadm,
-// kubelet, kube-proxy, helm, cosign, crane, syft, actionlint,
+// kubelet, kube-proxy, helm, cosign, crane, syft, actionlint, prometheus3,
+// prometheus-operator, prometheus-operator-crds (a folder),
 // golangci-lint and apidiff; rbacgate and
 // rbacgate-race, which are built from this checkout; and release-rbacgate and
 // release-source, which are ReleaseCommit's. Any other is looked up on PATH.
@@ -93,7 +101,13 @@ func (s store) program(name, kubernetes string) (program, bool) {
 	download := func(file string) error { return s.download(name, kubernetes, file) }
 	switch name {
 	case "etcd":
-		return program{EtcdVersion, "", s.buildEtcd}, true
+		return program{EtcdVersion, "", buildPinned("etcd", "go.etcd.io/etcd/server/v3")}, true
+	case "prometheus3":
+		return program{PrometheusVersion, "", buildPinned("prometheus", "github.com/prometheus/prometheus/cmd/prometheus", "-tags=remove_all_sd,enable_kubernetes_sd")}, true
+	case "prometheus-operator":
+		return program{OperatorVersion, "", buildPinned("operator", operatorModule+"/cmd/operator")}, true
+	case "prometheus-operator-crds":
+		return program{OperatorVersion, "", copyOperatorCRDs}, true
 	case "kube-apiserver", "kube-controller-manager", "kube-scheduler":
 		return program{kubernetes, "kubernetes-server", download}, true
 	case "kubeadm", "kubelet", "kube-proxy":
