@@ -1,19 +1,21 @@
 # Authority own: ServiceMonitors and alerts for own-ca.yaml. Needs the Prometheus operator.
 # Rendered from deploy/chart by deploy/render.sh. Change the chart, not this file.
 ---
-# Kubernetes fills in the token. To revoke it, delete the account: deleting only
-# this Secret and applying it again can give the same token back.
-apiVersion: v1
-kind: Secret
+# What Prometheus needs to find our targets. kube-prometheus's may look in only three namespaces.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
 metadata:
-  name: rbacgate-scraper
+  name: rbacgate-discovery
   namespace: "rbacgate-system"
   labels:
     app.kubernetes.io/name: rbacgate
-    app.kubernetes.io/component: scraper
-  annotations:
-    kubernetes.io/service-account.name: rbacgate-scraper
-type: kubernetes.io/service-account-token
+rules:
+- apiGroups: [""]
+  resources: [services, endpoints, pods]
+  verbs: [list, watch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list, watch]
 ---
 apiVersion: v1
 kind: Service
@@ -146,11 +148,12 @@ spec:
     - {action: replace, targetLabel: job, replacement: "kube-etcd"}
     port: https
     scheme: https
-    authorization:
-      credentials: {name: "rbacgate-scraper", key: token}
     tlsConfig:
       ca:
         configMap: {name: rbacgate-ca, key: ca.crt}
+      cert:
+        secret: {name: rbacgate-scraper-tls, key: tls.crt}
+      keySecret: {name: rbacgate-scraper-tls, key: tls.key}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
@@ -172,11 +175,12 @@ spec:
     - {action: replace, targetLabel: job, replacement: "kube-controller-manager"}
     port: https
     scheme: https
-    authorization:
-      credentials: {name: "rbacgate-scraper", key: token}
     tlsConfig:
       ca:
         configMap: {name: rbacgate-ca, key: ca.crt}
+      cert:
+        secret: {name: rbacgate-scraper-tls, key: tls.crt}
+      keySecret: {name: rbacgate-scraper-tls, key: tls.key}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
@@ -198,11 +202,12 @@ spec:
     - {action: replace, targetLabel: job, replacement: "kube-proxy"}
     port: https
     scheme: https
-    authorization:
-      credentials: {name: "rbacgate-scraper", key: token}
     tlsConfig:
       ca:
         configMap: {name: rbacgate-ca, key: ca.crt}
+      cert:
+        secret: {name: rbacgate-scraper-tls, key: tls.crt}
+      keySecret: {name: rbacgate-scraper-tls, key: tls.key}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
@@ -224,11 +229,12 @@ spec:
     - {action: replace, targetLabel: job, replacement: "kube-scheduler"}
     port: https
     scheme: https
-    authorization:
-      credentials: {name: "rbacgate-scraper", key: token}
     tlsConfig:
       ca:
         configMap: {name: rbacgate-ca, key: ca.crt}
+      cert:
+        secret: {name: rbacgate-scraper-tls, key: tls.crt}
+      keySecret: {name: rbacgate-scraper-tls, key: tls.key}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
@@ -250,11 +256,12 @@ spec:
     - {action: replace, targetLabel: job, replacement: "rbacgate"}
     port: https
     scheme: https
-    authorization:
-      credentials: {name: "rbacgate-scraper", key: token}
     tlsConfig:
       ca:
         configMap: {name: rbacgate-ca, key: ca.crt}
+      cert:
+        secret: {name: rbacgate-scraper-tls, key: tls.crt}
+      keySecret: {name: rbacgate-scraper-tls, key: tls.key}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
@@ -289,10 +296,19 @@ spec:
     - alert: RbacgateDown
       annotations:
         description: The gate at {{ $labels.instance }} is down, has no trusted certificate,
-          or refuses Prometheus. `rbacgate check`, given Prometheus's files as --ca-file
-          and --token-file, says which.
+          or refuses Prometheus. `rbacgate check` says which.
         summary: A gate cannot be scraped.
       expr: up{job="rbacgate"} == 0
+      for: 15m
+      labels:
+        severity: warning
+    - alert: RbacgateNotScraped
+      annotations:
+        description: Prometheus does not select the monitors, or may not list endpoints
+          in rbacgate's namespace (see monitoring.readers). Or the monitors were dropped
+          while their CA or certificate was empty; change a label on them.
+        summary: Prometheus has no gate among its targets.
+      expr: absent(up{job="rbacgate"})
       for: 15m
       labels:
         severity: warning
@@ -397,6 +413,26 @@ spec:
       expr: |
         (min by (cluster, job) (min_over_time(rbacgate_signer_ca_expiration_timestamp_seconds[1d])) > time())
           < max by (cluster, job) (max_over_time(rbacgate_signer_ca_expiration_timestamp_seconds[1d]))
+      labels:
+        severity: warning
+    - alert: RbacgateScraperCertificateStale
+      annotations:
+        description: Scrapes fail once the Secret rbacgate-scraper-tls has no valid
+          certificate. The signer's log gives the fix.
+        summary: The scraper's certificate is missing, or has not been renewed.
+      expr: rbacgate_signer_scraper_certificate_expiration_timestamp_seconds - time()
+        < 25 * 86400
+      for: 15m
+      labels:
+        severity: warning
+    - alert: RbacgateWatchFailing
+      annotations:
+        description: The gate at {{ $labels.instance }} will not learn that a scraper's
+          certificate is new or revoked, or that a CA is dropped. Its log says whether
+          the API server or its own RBAC is the cause.
+        summary: A gate cannot watch the signer's ConfigMap.
+      expr: rbacgate_signer_watch_up == 0
+      for: 15m
       labels:
         severity: warning
     - alert: RbacgateBundleStale

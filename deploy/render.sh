@@ -43,7 +43,7 @@ render signer.yaml 'Authority own: the signer and RBAC for gates that are sideca
 	"$own" --set=daemonSets.enabled=false
 render monitors.yaml 'Authority own: ServiceMonitors and alerts for own-ca.yaml. Needs the Prometheus operator.' \
 	"$own" --set=monitoring.serviceMonitors.enabled=true,monitoring.prometheusRule.enabled=true \
-	--show-only=templates/scraper-token.yaml --show-only=templates/services.yaml \
+	--show-only=templates/discovery.yaml --show-only=templates/services.yaml \
 	--show-only=templates/servicemonitors.yaml --show-only=templates/prometheusrule.yaml
 render daemonset.yaml 'Authority cluster: gates as DaemonSets, with their approver and RBAC.' "$cluster"
 render static-pods.yaml 'Authority cluster: the approver and RBAC for gates in static pods.' \

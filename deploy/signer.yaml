@@ -141,6 +141,23 @@ metadata:
   labels:
     app.kubernetes.io/name: rbacgate
 ---
+# The signer keeps the monitors' client certificate here. Deleting this revokes
+# nothing: to do that, empty scrapers.crt in the signer's ConfigMap rbacgate-ca.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: rbacgate-scraper-tls
+  namespace: "rbacgate-system"
+  labels:
+    app.kubernetes.io/name: rbacgate
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    # Otherwise Flux removes whatever was put here with kubectl.
+    kustomize.toolkit.fluxcd.io/ssa: Merge
+type: Opaque
+---
 # The signer keeps its CA here. With no "data" key, applying this again leaves the CA alone.
 apiVersion: v1
 kind: Secret
@@ -222,6 +239,10 @@ subjects:
 - kind: ServiceAccount
   name: rbacgate-scraper
   namespace: "rbacgate-system"
+# Whoever has the scraper's certificate. Only a sidecar's gate asks about it.
+- apiGroup: rbac.authorization.k8s.io
+  kind: User
+  name: rbacgate:scraper
 ---
 # Gates accept the client certificates that the API server does. This built-in
 # Role opens the one ConfigMap that has their CAs.
@@ -307,6 +328,7 @@ spec:
         - "--health-listen-address=:8080"
         - "--max-lifetime=720h"
         - "--namespace=rbacgate-system"
+        - "--scraper-secret=rbacgate-system/rbacgate-scraper-tls"
         ports:
         - {name: http, containerPort: 8080}
         livenessProbe:
@@ -398,6 +420,35 @@ subjects:
   name: rbacgate-signer
   namespace: "rbacgate-system"
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: rbacgate-scraper-tls
+  namespace: "rbacgate-system"
+  labels:
+    app.kubernetes.io/name: rbacgate
+rules:
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [rbacgate-scraper-tls]
+  verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: rbacgate-scraper-tls
+  namespace: "rbacgate-system"
+  labels:
+    app.kubernetes.io/name: rbacgate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: rbacgate-scraper-tls
+subjects:
+- kind: ServiceAccount
+  name: rbacgate-signer
+  namespace: "rbacgate-system"
+---
 # The API server's Service, and Events about objects with no namespace, are both
 # kept in "default".
 apiVersion: rbac.authorization.k8s.io/v1
@@ -455,6 +506,11 @@ rules:
   resources: [signers]
   resourceNames: [rbacgate.internal/serving]
   verbs: [request]
+# The signer's CA, and its list of the scraper's certificates. Both are public.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [rbacgate-ca]
+  verbs: [get, list, watch]
 - nonResourceURLs: [/metrics, /metrics/resources, /metrics/slis]
   verbs: [get]
 ---
@@ -495,3 +551,8 @@ rules:
   resources: [signers]
   resourceNames: [rbacgate.internal/serving]
   verbs: [request]
+# The signer's CA, and its list of the scraper's certificates. Both are public.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [rbacgate-ca]
+  verbs: [get, list, watch]

@@ -140,12 +140,14 @@ flowSchema:
   priorityLevel: workload-high
 
 monitoring:
-  # Where the ServiceMonitors, the PrometheusRule and the account rbacgate-scraper
-  # go. It must exist. Empty for the release's namespace.
+  # Where the ServiceMonitors, the PrometheusRule and the scraper's account and certificate
+  # go. It must exist. Empty for the release's namespace. Whoever reads Secrets there can
+  # read the metrics. If your operator watches Secrets only beside Prometheus, name that one.
   namespace: ""
   # Put on the ServiceMonitors and the PrometheusRule, for your Prometheus to select them by.
   labels: {}
-  # Service accounts of yours that may read metrics, as {namespace: monitoring, name: prometheus}.
+  # Service accounts of yours that may read metrics, and find targets in the release's
+  # namespace. kube-prometheus needs {namespace: monitoring, name: prometheus-k8s}.
   readers: []
   # Headless Services for monitors of your own. Ours bring those that they need.
   services:
@@ -156,8 +158,13 @@ monitoring:
     interval: ""
     # Also scrape the presets. Turn off if other ServiceMonitors already do.
     components: true
-    # A Secret beside the monitors whose key "token" Prometheus scrapes with.
-    # When empty, the chart makes one for the account rbacgate-scraper.
+    # Also scrape /metrics/slis, the health checks of the scheduler, controller manager and kube-proxy.
+    slis: false
+    # Also scrape the scheduler's /metrics/resources, which has series for every pod.
+    resources: false
+    # A Secret beside the monitors whose key "token" Prometheus scrapes with. The chart makes
+    # the one named rbacgate-scraper, whose token never expires. Empty means that one with the
+    # authority "cluster". With "own" it means no token: the monitors show a client certificate.
     tokenSecret: ""
     # Added to each monitor, in the Prometheus operator's form.
     relabelings: []

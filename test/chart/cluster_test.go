@@ -3,8 +3,6 @@ package chart_test
 import (
 	"encoding/json"
 	"errors"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -79,7 +77,7 @@ func testHelm(t *testing.T, c *cluster.Cluster) {
 	}
 	helm("uninstall", "rbacgate")
 	expectSameCA()
-	c.T(t).Kubectl("delete", "secret,configmap", "--namespace=gates", "rbacgate-ca")
+	c.T(t).Kubectl("delete", "--namespace=gates", "secret/rbacgate-ca", "configmap/rbacgate-ca", "secret/rbacgate-scraper-tls")
 	expectNothingLeft(t, c)
 }
 
@@ -174,7 +172,7 @@ func testKubectl(t *testing.T, c *cluster.Cluster) {
 		{"# From own to cluster", "daemonset.yaml", []string{"ConfigMap/rbacgate-ca", "Secret/rbacgate-ca"}},
 		{"# From cluster to own", "own-ca.yaml", nil},
 	} {
-		follow(t, c, must.Repo(t), "cluster-ca.md", move.steps)
+		chart.Follow(t, c, must.Repo(t), "cluster-ca.md", move.steps)
 		want := without(append(shipped(t, move.manifest).Names(), move.kept...), []string{"Namespace/" + chart.Namespace})
 		if got := installed(t, c); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 			t.Errorf("%s leaves %q, and lacks %q", move.steps, without(got, want), without(want, got))
@@ -184,24 +182,6 @@ func testKubectl(t *testing.T, c *cluster.Cluster) {
 
 	h.Kubectl("delete", "--wait=false", "--filename="+chart.Path(t, "own-ca.yaml"))
 	expectNothingLeft(t, c)
-}
-
-// follow runs the block of a page that starts with prefix in dir, less the steps that
-// wait for a kubelet. replacements are old and new texts in turn.
-func follow(t *testing.T, c *cluster.Cluster, dir, page, prefix string, replacements ...string) {
-	t.Helper()
-	if result := try(t, c, dir, page, prefix, replacements...); result.ExitCode != 0 {
-		t.Fatalf("%s: %+v", prefix, result)
-	}
-}
-
-func try(t *testing.T, c *cluster.Cluster, dir, page, prefix string, replacements ...string) gate.Result {
-	t.Helper()
-	script := regexp.MustCompile(`.* rollout status .*`).ReplaceAllString(chart.Documented(t, page, prefix), "")
-	cmd := exec.Command("sh", "-ec", strings.NewReplacer(replacements...).Replace(script))
-	path := []string{filepath.Dir(tools.Must(t, "kubectl")), filepath.Dir(tools.Must(t, "helm")), filepath.Dir(gate.Binary(t)), os.Getenv("PATH")}
-	cmd.Dir, cmd.Env = dir, []string{"HOME=" + t.TempDir(), "KUBECONFIG=" + c.Kubeconfig, "PATH=" + strings.Join(path, ":")}
-	return gate.RunCommand(t, cmd)
 }
 
 // installed returns the sorted "Kind/name" of our objects in the cluster.

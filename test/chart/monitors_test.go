@@ -13,7 +13,7 @@ import (
 
 // scrapes follows the ServiceMonitors to their Services, and lists each as "job:
 // namespace, pod labels, scheme:port, path". Each that uses TLS must verify it
-// against the ConfigMap ca, send the scraper's token, and name no file.
+// against the ConfigMap ca, and name no file.
 func scrapes(t *testing.T, m chart.Manifests, ca string) []string {
 	t.Helper()
 	var found []string
@@ -22,8 +22,8 @@ func scrapes(t *testing.T, m chart.Manifests, ca string) []string {
 		m.Decode(name, &monitor)
 		for _, endpoint := range monitor.Spec.Endpoints {
 			tls := endpoint.TLSConfig
-			if endpoint.Scheme == "https" && (tls.InsecureSkipVerify || tls.CA.ConfigMap.Name != ca || endpoint.Authorization.Credentials.Name != "rbacgate-scraper") {
-				t.Errorf("%s does not verify against %s, or is not the scraper: %+v", name, ca, endpoint)
+			if endpoint.Scheme == "https" && (tls.InsecureSkipVerify || tls.CA.ConfigMap.Name != ca) {
+				t.Errorf("%s does not verify against %s: %+v", name, ca, endpoint)
 			}
 			if tls.CAFile != "" || endpoint.BearerTokenFile != "" {
 				t.Errorf("%s names a file, so Grafana Alloy and some operators would drop it", name)
@@ -84,5 +84,38 @@ func TestEachEndpointIsScrapedOnItsNodes(t *testing.T) {
 	}
 	if got := scrapes(t, m, "kube-root-ca.crt"); !slices.Equal(got, want) {
 		t.Errorf("scrapes are\n%q, want\n%q", got, want)
+	}
+}
+
+func TestMonitorsHaveOneCredential(t *testing.T) {
+	t.Parallel()
+	const certificate = "rbacgate-scraper-tls"
+	for set, want := range map[string]struct {
+		token, certificate string
+		makesToken         bool
+	}{
+		"certificates.authority=own":                              {"", certificate, false},
+		"daemonSets.enabled=false":                                {"", certificate, false},
+		"monitoring.serviceMonitors.tokenSecret=mine":             {"mine", "", false},
+		"monitoring.serviceMonitors.tokenSecret=rbacgate-scraper": {"rbacgate-scraper", "", true},
+		"certificates.authority=cluster":                          {"rbacgate-scraper", "", true},
+	} {
+		m := chart.Render(t, "monitoring: {serviceMonitors: {enabled: true, slis: true, resources: true}}", "--set="+set)
+		if made := strings.Contains(m.Text, "type: kubernetes.io/service-account-token"); made != want.makesToken {
+			t.Errorf("with %s, the chart makes a token: %t", set, made)
+		}
+		for _, name := range m.Names("ServiceMonitor") {
+			var monitor chart.Monitor
+			m.Decode(name, &monitor)
+			for _, e := range monitor.Spec.Endpoints {
+				token, certificate := want.token, want.certificate
+				if e.Scheme != "https" {
+					token, certificate = "", ""
+				}
+				if e.Authorization.Credentials.Name != token || e.TLSConfig.Cert.Secret.Name != certificate || e.TLSConfig.KeySecret.Name != certificate {
+					t.Errorf("with %s, %s has %+v", set, name, e)
+				}
+			}
+		}
 	}
 }

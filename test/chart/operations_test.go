@@ -51,12 +51,12 @@ func TestOperations(t *testing.T) {
 func testRestore(t *testing.T, c *cluster.Cluster) {
 	h, dir := c.T(t), t.TempDir()
 	expectSameCA := makeCA(t, c, chart.Namespace)
-	follow(t, c, dir, operationsPage, "# Back up")
-	if try(t, c, dir, operationsPage, "# Back up").ExitCode == 0 {
+	chart.Follow(t, c, dir, operationsPage, "# Back up")
+	if chart.Try(t, c, dir, operationsPage, "# Back up").ExitCode == 0 {
 		t.Error("a second backup replaced the first")
 	}
 	empty := func() {
-		follow(t, c, dir, operationsPage, `kubectl patch secret rbacgate-ca --namespace=rbacgate-system --type=merge --patch='{"data":null}'`)
+		chart.Follow(t, c, dir, operationsPage, `kubectl patch secret rbacgate-ca --namespace=rbacgate-system --type=merge --patch='{"data":null}'`)
 	}
 	saved := h.Kubectl("create", "secret", "generic", "rbacgate-ca", inOurNamespace, "--dry-run=client", "--output=json",
 		"--from-file=tls.crt="+filepath.Join(dir, "rbacgate-ca.crt"), "--from-file=tls.key="+filepath.Join(dir, "rbacgate-ca.key"))
@@ -65,12 +65,12 @@ func testRestore(t *testing.T, c *cluster.Cluster) {
 		apply := func(file string) { h.Kubectl(append([]string{"apply", "--filename=" + file}, side...)...) }
 		empty()
 		apply(pki.TempFile(t, "saved.json", saved))
-		follow(t, c, dir, "../CHANGELOG.md", forgetCA)
+		chart.Follow(t, c, dir, "../CHANGELOG.md", forgetCA)
 		apply(chart.Path(t, "own-ca.yaml"))
 		expectSameCA()
 
 		empty()
-		follow(t, c, dir, operationsPage, "# Restore")
+		chart.Follow(t, c, dir, operationsPage, "# Restore")
 		apply(chart.Path(t, "own-ca.yaml"))
 		expectSameCA()
 	}
@@ -90,8 +90,9 @@ spec:
   versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]`,
 			kind, strings.ToLower(kind)+"s"))
 	}
+	// That release's monitors came with the token, as those of the authority cluster still do.
 	apply := func() error {
-		_, err := c.Kubectl("apply", "--filename="+chart.Path(t, "monitors.yaml"))
+		_, err := c.Kubectl("apply", "--filename="+filepath.Join(tools.ReleaseSource(t), "deploy", "monitors.yaml"))
 		return err
 	}
 	token := func() string {
@@ -122,8 +123,9 @@ spec:
 	}
 
 	for _, step := range []string{"kubectl --namespace=rbacgate-system delete secret", "kubectl apply --selector", "kubectl --namespace=rbacgate-system label"} {
-		follow(t, c, must.Repo(t), operationsPage, step)
+		chart.Follow(t, c, must.Repo(t), operationsPage, step)
 	}
+	gate.Eventually(t, apply)
 	awaitStatus(token(), http.StatusOK)
 	awaitStatus(stolen, http.StatusUnauthorized)
 }
@@ -155,11 +157,11 @@ func TestGitOpsToolsAreToldToKeepTheCA(t *testing.T) {
 		m.Decode(name, &object)
 		return object.Annotations[key]
 	}
-	for _, name := range []string{"Secret/rbacgate-ca", "ConfigMap/rbacgate-ca", "Namespace/" + chart.Namespace} {
+	for _, name := range []string{"Secret/rbacgate-ca", "ConfigMap/rbacgate-ca", "Secret/rbacgate-scraper-tls", "Namespace/" + chart.Namespace} {
 		if annotation(name, "argocd.argoproj.io/sync-options") != "Prune=false,Delete=false" || annotation(name, "kustomize.toolkit.fluxcd.io/prune") != "disabled" {
 			t.Errorf("%s may be pruned", name)
 		}
-		if strings.HasSuffix(name, "/rbacgate-ca") && annotation(name, "kustomize.toolkit.fluxcd.io/ssa") != "Merge" {
+		if !strings.HasPrefix(name, "Namespace/") && annotation(name, "kustomize.toolkit.fluxcd.io/ssa") != "Merge" {
 			t.Errorf("Flux would remove what kubectl put into %s", name)
 		}
 	}

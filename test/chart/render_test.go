@@ -158,6 +158,7 @@ func TestTogglesAddAndRemoveObjects(t *testing.T) {
 	standard := chart.Render(t, chart.Cluster).Names()
 	const services = "Service/rbacgate Service/rbacgate-approver Service/rbacgate-etcd Service/rbacgate-kube-controller-manager Service/rbacgate-kube-proxy Service/rbacgate-kube-scheduler"
 	const ofComponents = "Service/kube-system/rbacgate-etcd Service/kube-system/rbacgate-kube-controller-manager Service/kube-system/rbacgate-kube-proxy Service/kube-system/rbacgate-kube-scheduler "
+	const discovery = "Role/rbacgate-discovery "
 	monitors := services + " " + strings.ReplaceAll(services, "Service/", "ServiceMonitor/")
 	for set, want := range map[string]struct{ added, removed string }{
 		"createNamespace=true":             {added: "Namespace/rbacgate-system"},
@@ -168,9 +169,9 @@ func TestTogglesAddAndRemoveObjects(t *testing.T) {
 		"approver.enabled=false": {removed: "ClusterRole/rbacgate-approver ClusterRoleBinding/rbacgate-approver " + approver +
 			" Role/rbacgate-approver RoleBinding/rbacgate-approver ServiceAccount/rbacgate-approver" +
 			" ValidatingAdmissionPolicy/rbacgate-approver ValidatingAdmissionPolicyBinding/rbacgate-approver"},
-		"monitoring.services.enabled=true":                                                    {added: ofComponents + services},
-		"monitoring.serviceMonitors.enabled=true":                                             {added: "Secret/rbacgate-scraper " + monitors},
-		"monitoring.serviceMonitors.enabled=true,monitoring.serviceMonitors.tokenSecret=mine": {added: monitors},
+		"monitoring.services.enabled=true":                                                    {added: discovery + ofComponents + services},
+		"monitoring.serviceMonitors.enabled=true":                                             {added: discovery + "Secret/rbacgate-scraper " + monitors},
+		"monitoring.serviceMonitors.enabled=true,monitoring.serviceMonitors.tokenSecret=mine": {added: discovery + monitors},
 		"flowSchema.enabled=true":                                                             {added: "FlowSchema/rbacgate"},
 		"approver.replicas=2":                                                                 {added: "PodDisruptionBudget/rbacgate-approver"},
 		"monitoring.prometheusRule.enabled=true":                                              {added: "PrometheusRule/rbacgate"},
@@ -221,7 +222,9 @@ func TestValuesBecomeFlags(t *testing.T) {
 			[]string{"--preset=local:1338/v1/metrics", "--preset=local:9100", "--authorize-presets-by=component"}, []string{"--preset=local:2112", "--preset=kube-"}},
 		{"gate settings", everything, workers, []string{"--serving-sans=metrics.example", "--certificate-lifetime=48h", "--log-format=json", "--audit-log-path=-"}, nil},
 		{"caches", tuned, workers, []string{"--token-cache-ttl=5m", "--authorized-cache-ttl=4m", "--unauthorized-cache-ttl=3s"}, nil},
-		{"own CA", chart.Own, controlPlane, []string{"--serving-signer-name=" + ownSigner}, []string{"--rotate-certificates", "--client-"}},
+		{"own CA", chart.Own, controlPlane, []string{"--serving-signer-name=" + ownSigner, "--signer-namespace=rbacgate-system"}, []string{"--rotate-certificates", "--client-"}},
+		{"the cluster's CA", chart.Cluster, controlPlane, []string{"--rotate-certificates"}, []string{"--signer-namespace"}},
+		{"the scraper's Secret", "monitoring: {namespace: metrics}", signer, []string{"--scraper-secret=metrics/rbacgate-scraper-tls"}, nil},
 		{"signer", chart.Own + "approver: {allowedCIDRs: [10.0.0.0/16]}", signer, []string{"--namespace=rbacgate-system",
 			"--trusted-service-accounts=rbacgate-system/rbacgate-control-plane,rbacgate-system/rbacgate-workers"}, []string{"--allowed-"}},
 		{"signer of sidecars", chart.Own + "daemonSets: {enabled: false}", signer, nil, []string{"--trusted-"}},

@@ -50,6 +50,7 @@ func TestOwnCA(t *testing.T) {
 	}
 	c.holders["sidecar"] = h.Connect(cluster.Credential{Token: h.ServiceAccount("web", "app", cluster.TokenOptions{}).Token})
 	c.holders["static pod"] = h.Connect(cluster.Credential{Cert: c.CA.Client("rbacgate:node:cp", "rbacgate:nodes")})
+	c.holders["rbacgate:scraper"] = h.Connect(cluster.Credential{Cert: c.CA.Client("rbacgate:scraper")})
 	c.holders["bootstrap token"] = h.Connect(cluster.Credential{Cert: c.CA.Client("system:bootstrap:abcdef", "system:bootstrappers:rbacgate")})
 	for name, client := range c.holders {
 		c.before[name] = h.Rights(client, chart.Namespace, "web")
@@ -73,11 +74,13 @@ func (c ownCA) testExactRights(t *testing.T) {
 		"get certificatesigningrequests.certificates.k8s.io",
 		"watch certificatesigningrequests.certificates.k8s.io",
 		"request signers.rbacgate.internal [rbacgate.internal/serving]",
+		"get configmaps [rbacgate-ca]", "list configmaps [rbacgate-ca]", "watch configmaps [rbacgate-ca]",
 	}
 	const clientCA = " configmaps [extension-apiserver-authentication] in kube-system"
 	onNode := append([]string{"get" + clientCA, "list" + clientCA, "watch" + clientCA}, sidecar...)
 	want := map[string][]string{
 		"rbacgate-scraper":       metrics,
+		"rbacgate:scraper":       metrics,
 		"rbacgate-workers":       slices.Concat(onNode, []string{"get nodes"}),
 		"sidecar":                sidecar,
 		"rbacgate-control-plane": slices.Concat(onNode, metrics, []string{"get nodes"}),
@@ -95,6 +98,7 @@ func (c ownCA) testExactRights(t *testing.T) {
 			"get configmaps [rbacgate-ca]", "list configmaps [rbacgate-ca]", "watch configmaps [rbacgate-ca]", "patch configmaps [rbacgate-ca]",
 			"get secrets [rbacgate-ca] in rbacgate-system", "list secrets [rbacgate-ca] in rbacgate-system",
 			"watch secrets [rbacgate-ca] in rbacgate-system", "patch secrets [rbacgate-ca] in rbacgate-system",
+			"get secrets [rbacgate-scraper-tls] in rbacgate-system", "patch secrets [rbacgate-scraper-tls] in rbacgate-system",
 			"get services [kubernetes] in default",
 			"create events in default",
 		},
@@ -172,12 +176,14 @@ func (c ownCA) testNoCredential(t *testing.T) {
 		return nil
 	})
 	// Kubernetes would put a token into a Secret of this type.
-	err := client.MergePatch(ctx, inNamespace+"/secrets/rbacgate-ca"+dryRun, object{
-		"type":     "kubernetes.io/service-account-token",
-		"metadata": object{"annotations": object{"kubernetes.io/service-account.name": "default"}},
-	}, nil)
-	if !strings.Contains(fmt.Sprint(err), "immutable") {
-		t.Errorf("changing the type of its Secret gave %v", err)
+	for _, secret := range []string{"rbacgate-ca", "rbacgate-scraper-tls"} {
+		err := client.MergePatch(ctx, inNamespace+"/secrets/"+secret+dryRun, object{
+			"type":     "kubernetes.io/service-account-token",
+			"metadata": object{"annotations": object{"kubernetes.io/service-account.name": "default"}},
+		}, nil)
+		if !strings.Contains(fmt.Sprint(err), "immutable") {
+			t.Errorf("changing the type of the Secret %s gave %v", secret, err)
+		}
 	}
 }
 

@@ -122,9 +122,9 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 					t.Fatalf("an upgrade that names no authority gave %+v", result)
 				}
 			} else {
-				follow(t, c, must.Repo(t), changelog, forgetCA)
+				chart.Follow(t, c, must.Repo(t), changelog, forgetCA)
 			}
-			follow(t, c, must.Repo(t), changelog, "# With Helm", "authority=cluster", "authority="+authority, "TAG", "next")
+			chart.Follow(t, c, must.Repo(t), changelog, "# With Helm", "authority=cluster", "authority="+authority, "TAG", "next")
 			release.Refresh()
 			if gone := without(before, installed(t, c)); len(gone) > 0 {
 				t.Errorf("the upgrade removed %q", gone)
@@ -135,7 +135,7 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 			release.Binary = ""
 			start(t, c, release).awaitScrapes(t, c, bundle)
 			gate.Eventually(t, func() error {
-				if result := try(t, c, must.Repo(t), changelog, "rbacgate check"); result.ExitCode != 0 {
+				if result := chart.Try(t, c, must.Repo(t), changelog, "rbacgate check"); result.ExitCode != 0 {
 					return fmt.Errorf("check: %+v", result)
 				}
 				return nil

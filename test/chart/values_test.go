@@ -1,6 +1,7 @@
 package chart_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -161,21 +162,25 @@ monitoring:
 `)
 	for name, want := range map[string]string{
 		"ServiceMonitor/rbacgate": "metrics", "PrometheusRule/rbacgate": "metrics", "ConfigMap/metrics/rbacgate-ca": "metrics",
-		"Secret/rbacgate-scraper": "metrics", "ServiceAccount/rbacgate-scraper": "metrics",
-		"ConfigMap/rbacgate-dashboard": "grafana", "ConfigMap/rbacgate-ca": chart.Namespace, "Service/rbacgate": chart.Namespace,
+		"Secret/rbacgate-scraper-tls": "metrics", "RoleBinding/rbacgate-scraper-tls": "metrics", "ServiceAccount/rbacgate-scraper": "metrics",
+		"RoleBinding/rbacgate-discovery": chart.Namespace,
+		"ConfigMap/rbacgate-dashboard":   "grafana", "ConfigMap/rbacgate-ca": chart.Namespace, "Service/rbacgate": chart.Namespace,
 	} {
 		var got metav1.PartialObjectMetadata
 		if m.Decode(name, &got); got.Namespace != want {
 			t.Errorf("%s is in %q, want %q", name, got.Namespace, want)
 		}
 	}
-	for name, want := range map[string]string{"rbacgate-scraper": "rbacgate-scraper metrics/rbacgate-scraper", "rbacgate-readers": "rbacgate-metrics-reader a/b"} {
+	for name, want := range map[string]string{
+		"ClusterRoleBinding/rbacgate-scraper": "{{rbacgate-scraper} [{metrics rbacgate-scraper} { rbacgate:scraper}]}",
+		"ClusterRoleBinding/rbacgate-readers": "{{rbacgate-metrics-reader} [{a b}]}",
+		"RoleBinding/rbacgate-discovery":      "{{rbacgate-discovery} [{a b}]}",
+	} {
 		var binding struct {
 			RoleRef  struct{ Name string }
 			Subjects []struct{ Namespace, Name string }
 		}
-		m.Decode("ClusterRoleBinding/"+name, &binding)
-		if s := binding.Subjects; len(s) != 1 || binding.RoleRef.Name+" "+s[0].Namespace+"/"+s[0].Name != want {
+		if m.Decode(name, &binding); fmt.Sprint(binding) != want {
 			t.Errorf("%s is %+v, want %s", name, binding, want)
 		}
 	}
@@ -198,5 +203,11 @@ func TestEveryAlertIsInTheRuleUnlessNothingCouldEndIt(t *testing.T) {
 	m.Decode("PrometheusRule/rbacgate", &manual)
 	if strings.Contains(m.Text, "RbacgateIssuerDown") || !strings.Contains(m.Text, "RbacgateDown") {
 		t.Errorf("with no approver, the rule is %v", manual)
+	}
+	for set, want := range map[string]bool{"monitoring.serviceMonitors.enabled=true": true, "monitoring.serviceMonitors.enabled=false": false} {
+		m := chart.Render(t, "monitoring: {prometheusRule: {enabled: true}}\ndaemonSets: {enabled: false}", "--set="+set)
+		if got := strings.Contains(m.Text, "RbacgateNotScraped"); got != want {
+			t.Errorf("with no DaemonSets and %s, RbacgateNotScraped is there: %t", set, got)
+		}
 	}
 }

@@ -11,7 +11,16 @@ groups:
       severity: warning
     annotations:
       summary: A gate cannot be scraped.
-      description: The gate at {{ $labels.instance }} is down, has no trusted certificate, or refuses Prometheus. `rbacgate check`, given Prometheus's files as --ca-file and --token-file, says which.
+      description: The gate at {{ $labels.instance }} is down, has no trusted certificate, or refuses Prometheus. `rbacgate check` says which.
+
+  - alert: RbacgateNotScraped
+    expr: absent(up{job="rbacgate"})
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: Prometheus has no gate among its targets.
+      description: Prometheus does not select the monitors, or may not list endpoints in rbacgate's namespace (see monitoring.readers). Or the monitors were dropped while their CA or certificate was empty; change a label on them.
 
   # A gate renews by 90% of a certificate's life. One that lasts a year or more,
   # such as the one that `rbacgate install` signs, is not urgent until its last 30 days.
@@ -117,6 +126,25 @@ groups:
     annotations:
       summary: The signer's CA was replaced before it expired.
       description: If nobody meant that, restore the Secret rbacgate-ca from its backup. Otherwise scrapers with a copy of the old CA lose each gate as it renews.
+
+  # It lasts 60 days, and the signer replaces it after 30. With none, the metric is 0.
+  - alert: RbacgateScraperCertificateStale
+    expr: rbacgate_signer_scraper_certificate_expiration_timestamp_seconds - time() < 25 * 86400
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: The scraper's certificate is missing, or has not been renewed.
+      description: Scrapes fail once the Secret rbacgate-scraper-tls has no valid certificate. The signer's log gives the fix.
+
+  - alert: RbacgateWatchFailing
+    expr: rbacgate_signer_watch_up == 0
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: A gate cannot watch the signer's ConfigMap.
+      description: The gate at {{ $labels.instance }} will not learn that a scraper's certificate is new or revoked, or that a CA is dropped. Its log says whether the API server or its own RBAC is the cause.
 
   - alert: RbacgateBundleStale
     expr: rbacgate_signer_stale_configmaps > 0

@@ -34,6 +34,19 @@ argocd.argoproj.io/sync-options: Prune=false,Delete=false
 kustomize.toolkit.fluxcd.io/prune: disabled
 {{- end }}
 
+{{/* Annotations for an object that something else fills in, and that only a person should delete. */}}
+{{- define "rbacgate.kept" -}}
+helm.sh/resource-policy: keep
+{{ include "rbacgate.neverPrune" . }}
+# Otherwise Flux removes whatever was put here with kubectl.
+kustomize.toolkit.fluxcd.io/ssa: Merge
+{{- end }}
+
+{{/* The Secret with the monitors' token. Empty when they use the scraper's certificate. */}}
+{{- define "rbacgate.tokenSecret" -}}
+{{ .Values.monitoring.serviceMonitors.tokenSecret | default (ternary "" "rbacgate-scraper" (eq (include "rbacgate.issuer" .) "signer")) }}
+{{- end }}
+
 {{- define "rbacgate.monitoringNamespace" -}}
 {{ .Values.monitoring.namespace | default .Release.Namespace }}
 {{- end }}

@@ -20,7 +20,7 @@
   "--cert-dir=/var/lib/rbacgate"
   (print "--certificate-lifetime=" $.Values.certificates.lifetime)) }}
 {{- if include "rbacgate.own" $ }}
-  {{- $args = append $args "--serving-signer-name=rbacgate.internal/serving" }}
+  {{- $args = concat $args (list "--serving-signer-name=rbacgate.internal/serving" (print "--signer-namespace=" $.Release.Namespace)) }}
 {{- else }}
   {{- $args = concat $args (list
     (print "--serving-signer-name=" $.Values.certificates.servingSignerName)

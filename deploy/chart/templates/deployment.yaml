@@ -8,6 +8,7 @@
 {{- $args := list $issuer "--health-listen-address=:8080" (print "--max-lifetime=" .Values.certificates.lifetime) }}
 {{- if eq $issuer "signer" }}
   {{- $args = append $args (print "--namespace=" .Release.Namespace) }}
+  {{- $args = append $args (printf "--scraper-secret=%s/rbacgate-scraper-tls" (include "rbacgate.monitoringNamespace" .)) }}
 {{- else }}
   {{- $args = append $args (print "--serving-signer-name=" .Values.certificates.servingSignerName) }}
   {{- $args = append $args (print "--client-signer-name=" .Values.certificates.clientSignerName) }}

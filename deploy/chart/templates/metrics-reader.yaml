@@ -44,6 +44,12 @@ subjects:
 - kind: ServiceAccount
   name: rbacgate-scraper
   namespace: {{ include "rbacgate.monitoringNamespace" . | toJson }}
+{{- if include "rbacgate.own" . }}
+# Whoever has the scraper's certificate. Only a sidecar's gate asks about it.
+- apiGroup: rbac.authorization.k8s.io
+  kind: User
+  name: rbacgate:scraper
+{{- end }}
 {{- with .Values.monitoring.readers }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

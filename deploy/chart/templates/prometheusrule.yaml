@@ -1,14 +1,15 @@
 {{- if .Values.monitoring.prometheusRule.enabled -}}
 {{- $spec := .Files.Get "files/alerts.yaml" | fromYaml }}
-{{- /* With neither a signer nor an approver, the alert on their absence would never end. */}}
-{{- if not (include "rbacgate.issuer" .) }}
-  {{- $group := first $spec.groups }}
-  {{- $rules := list }}
-  {{- range $group.rules }}
-    {{- if ne .alert "RbacgateIssuerDown" }}{{ $rules = append $rules . }}{{ end }}
-  {{- end }}
-  {{- $_ := set $group "rules" $rules }}
-{{- end -}}
+{{- /* An alert on the absence of what this release lacks would never end. */}}
+{{- $wanted := dict
+  "RbacgateIssuerDown" (include "rbacgate.issuer" .)
+  "RbacgateNotScraped" (or .Values.daemonSets.enabled (and .Values.monitoring.serviceMonitors.enabled (include "rbacgate.components" . | fromYaml))) }}
+{{- $group := first $spec.groups }}
+{{- $rules := list }}
+{{- range $group.rules }}
+  {{- if dig .alert true $wanted }}{{ $rules = append $rules . }}{{ end }}
+{{- end }}
+{{- $_ := set $group "rules" $rules -}}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:

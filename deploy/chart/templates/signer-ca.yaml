@@ -1,10 +1,3 @@
-{{- define "rbacgate.kept" -}}
-helm.sh/resource-policy: keep
-{{ include "rbacgate.neverPrune" . }}
-# Otherwise Flux removes whatever was put here with kubectl.
-kustomize.toolkit.fluxcd.io/ssa: Merge
-{{- end }}
-
 {{- if include "rbacgate.own" . }}
 {{- if .Values.signer.createSecret }}
 # The signer keeps its CA here. With no "data" key, applying this again leaves the CA alone.

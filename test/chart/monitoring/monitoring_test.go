@@ -70,16 +70,16 @@ func TestPrometheusScrapesTheChartsGates(t *testing.T) {
 
 	m := chart.Render(t, chart.Own+monitoring, release.Flags...)
 	sidecars := chart.Render(t, chart.Own+monitoring, append(release.Flags, "--set=daemonSets.enabled=false")...)
-	scrape := scrapeConfigs{pki.TempFile(t, "ca.crt", release.Bundle()), pki.TempFile(t, "token", scraper.Token),
+	release.Bundle()
+	release.ScraperCertificate(chart.Namespace)
+	scrape := scrapeConfigs{t, c,
 		map[string]string{"ServiceMonitor/rbacgate-signer": release.SignerAddress, "ServiceMonitor/rbacgate-approver": approver.ApproverAddress}}
 	jobs := slices.Concat(
 		scrape.of(m, m.Names("ServiceMonitor"), ""),
 		scrape.of(sidecars, []string{"ServiceMonitor/rbacgate"}, "-sidecars"),
 		scrape.of(chart.Render(t, chart.Cluster+monitoring), []string{"ServiceMonitor/rbacgate-approver"}, ""),
 	)
-	config, err := json.Marshal(map[string]any{"global": map[string]string{"scrape_interval": "2s"}, "scrape_configs": jobs})
-	must.Succeed(t, err)
-	p := prom.Start(t, string(config))
+	p := start(t, jobs)
 	for _, query := range []string{
 		`scheduler_pending_pods{job="kube-scheduler"}`, `workqueue_depth{job="kube-controller-manager"}`,
 		`etcd_server_has_leader{job="kube-etcd"}`, `up{job="kube-proxy"} == 1`, `rbacgate_build_info{job="rbacgate"}`,
@@ -87,12 +87,20 @@ func TestPrometheusScrapesTheChartsGates(t *testing.T) {
 	} {
 		p.Await(query)
 	}
+	if tokens, access := h.Reviews("system:serviceaccount:" + chart.Namespace + ":rbacgate-control-plane"); tokens+access > 0 {
+		t.Errorf("the certificate's scrapes cost %d TokenReviews and %d SubjectAccessReviews", tokens, access)
+	}
+
+	// The panels and alerts about reviews need a scraper with a token.
+	h.Kubectl("create", "secret", "generic", "mine", "--namespace="+chart.Namespace, "--from-literal=token="+scraper.Token)
+	withToken := chart.Render(t, chart.Own+monitoring, append(release.Flags, "--set=monitoring.serviceMonitors.tokenSecret=mine")...)
+	start(t, scrape.of(withToken, []string{"ServiceMonitor/rbacgate-etcd"}, "")).Await(`up == 1`)
 	for _, query := range dashboardQueries(t, m) {
 		p.Await("(" + query + ") > -Inf") // NaN is no data either
 	}
 
 	// Without its last rule, for paths, the gate is refused by the components.
-	h.Kubectl("patch", "clusterrole", "rbacgate-gate", "--type=json", `--patch=[{"op": "remove", "path": "/rules/4"}]`)
+	h.Kubectl("patch", "clusterrole", "rbacgate-gate", "--type=json", `--patch=[{"op": "remove", "path": "/rules/5"}]`)
 	p.Await(`rbacgate_requests_total{decision="allowed", code="403"}`)
 
 	// What an alert reads must exist with those labels, some of it only once the API server is gone.
@@ -108,11 +116,29 @@ func TestPrometheusScrapesTheChartsGates(t *testing.T) {
 	p.Await(`rate(rbacgate_reviews_total{job="rbacgate", result="error"}[1m]) > 0`)
 }
 
+func start(t *testing.T, jobs []any) *prom.Prometheus {
+	t.Helper()
+	config, err := json.Marshal(map[string]any{"global": map[string]string{"scrape_interval": "2s"}, "scrape_configs": jobs})
+	must.Succeed(t, err)
+	return prom.Start(t, string(config))
+}
+
 // scrapeConfigs does the Prometheus operator's part, for pods that are all on one node.
 type scrapeConfigs struct {
-	caFile, tokenFile string
+	t *testing.T
+	c *cluster.Cluster
 	// plain has the address for each monitor that uses no TLS.
 	plain map[string]string
+}
+
+// file writes a key of a Secret or ConfigMap beside the monitors to a file.
+func (s scrapeConfigs) file(kind, name, key string) string {
+	s.t.Helper()
+	template := fmt.Sprintf("index .data %q", key)
+	if kind == "secret" {
+		template += " | base64decode"
+	}
+	return pki.TempFile(s.t, key, s.c.T(s.t).Kubectl("get", kind, name, "--namespace="+chart.Namespace, "--output=go-template={{"+template+"}}"))
 }
 
 func (s scrapeConfigs) of(m chart.Manifests, monitors []string, suffix string) []any {
@@ -128,7 +154,15 @@ func (s scrapeConfigs) of(m chart.Manifests, monitors []string, suffix string) [
 			for _, service := range m.Selected(monitor) {
 				targets = append(targets, net.JoinHostPort(nodeIP, service.Spec.Ports[0].TargetPort.String()))
 			}
-			job["scheme"], job["bearer_token_file"], job["tls_config"] = "https", s.tokenFile, map[string]string{"ca_file": s.caFile}
+			ca, cert, key := endpoint.TLSConfig.CA.ConfigMap, endpoint.TLSConfig.Cert.Secret, endpoint.TLSConfig.KeySecret
+			tls := map[string]string{"ca_file": s.file("configmap", ca.Name, ca.Key)}
+			if cert.Name != "" {
+				tls["cert_file"], tls["key_file"] = s.file("secret", cert.Name, cert.Key), s.file("secret", key.Name, key.Key)
+			}
+			if token := endpoint.Authorization.Credentials; token.Name != "" {
+				job["bearer_token_file"] = s.file("secret", token.Name, token.Key)
+			}
+			job["scheme"], job["tls_config"] = "https", tls
 		}
 		job["static_configs"] = []any{map[string]any{"targets": targets}}
 		jobs = append(jobs, job)

@@ -23,6 +23,8 @@ func isDeliberate(broken string) bool {
 		`^- \./proxy\.Guard: old is comparable, new is not$`,
 		// It is in authn/oidc, so that a program without OIDC does not link it.
 		`^- \./authn\.\w*OIDC\w*: removed$`,
+		// With the authority own, the monitors show a certificate in place of this token.
+		`^Secret/rbacgate-scraper$`,
 	}, func(pattern string) bool { return regexp.MustCompile(pattern).MatchString(broken) })
 }
 

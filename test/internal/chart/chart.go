@@ -168,6 +168,8 @@ type Monitor struct {
 			Relabelings, MetricRelabelings                []struct{ TargetLabel, Replacement string }
 			TLSConfig                                     struct {
 				CA                 struct{ ConfigMap corev1.ConfigMapKeySelector }
+				Cert               struct{ Secret corev1.SecretKeySelector }
+				KeySecret          corev1.SecretKeySelector
 				CAFile, ServerName string
 				InsecureSkipVerify bool
 			}

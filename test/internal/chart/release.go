@@ -2,6 +2,8 @@ package chart
 
 import (
 	"cmp"
+	"crypto"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"strconv"
@@ -15,6 +17,7 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/must"
+	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 )
 
@@ -24,8 +27,12 @@ type Release struct {
 	Manifests
 	// Flags are helm's for the ports of this control plane.
 	Flags []string
+	// Ports has those ports, by the value that each is the port of.
+	Ports map[string]int
 	// ApproverAddress and SignerAddress are where those have their health endpoints and metrics.
 	ApproverAddress, SignerAddress string
+	// Notes is what `helm install` printed.
+	Notes string
 	// Binary, if set, runs in place of this checkout's.
 	Binary string
 	c      *cluster.Cluster
@@ -34,7 +41,7 @@ type Release struct {
 // Install applies the chart, with more flags for helm and the presets on the ports of c's components.
 func Install(t testing.TB, c *cluster.Cluster, values string, flags ...string) *Release {
 	t.Helper()
-	r := newRelease(t, c, append([]string{"--set=createNamespace=true"}, flags...))
+	r := NewRelease(t, c, append([]string{"--set=createNamespace=true"}, flags...)...)
 	r.Manifests = Render(t, values, r.Flags...)
 	c.T(t).Apply(r.Text)
 	c.T(t).AwaitRBAC()
@@ -44,10 +51,12 @@ func Install(t testing.TB, c *cluster.Cluster, values string, flags ...string) *
 // HelmInstall is Install by `helm install`, of the chart in dir.
 func HelmInstall(t testing.TB, c *cluster.Cluster, dir string, flags ...string) *Release {
 	t.Helper()
-	r := newRelease(t, c, flags)
-	if result := r.Helm(append([]string{"install", "rbacgate", dir, "--create-namespace"}, r.Flags...)...); result.ExitCode != 0 {
+	r := NewRelease(t, c, flags...)
+	result := r.Helm(append([]string{"install", "rbacgate", dir, "--create-namespace"}, r.Flags...)...)
+	if result.ExitCode != 0 {
 		t.Fatal(result.Stderr)
 	}
+	r.Notes = result.Stdout
 	r.Refresh()
 	return r
 }
@@ -65,8 +74,8 @@ func (r *Release) Refresh() {
 	r.c.T(r.t).AwaitRBAC()
 }
 
-// kube-proxy needs root, so an upstream stands in for it.
-func newRelease(t testing.TB, c *cluster.Cluster, flags []string) *Release {
+// NewRelease applies nothing, and has no manifests yet. kube-proxy needs root, so an upstream stands in for it.
+func NewRelease(t testing.TB, c *cluster.Cluster, flags ...string) *Release {
 	t.Helper()
 	proxyPort := proc.FreePort()
 	gate.NewUpstream(t, gate.UpstreamOptions{Address: proc.Loopback(proxyPort)})
@@ -74,10 +83,11 @@ func newRelease(t testing.TB, c *cluster.Cluster, flags []string) *Release {
 		Manifests: Manifests{t: t}, c: c, Flags: flags,
 		ApproverAddress: proc.Loopback(proc.FreePort()), SignerAddress: proc.Loopback(proc.FreePort()),
 	}
-	for key, port := range map[string]int{
+	r.Ports = map[string]int{
 		"presets.kube-scheduler": c.Ports.Scheduler, "presets.kube-controller-manager": c.Ports.ControllerManager,
 		"presets.etcd": c.Ports.EtcdMetrics, "presets.kube-proxy": proxyPort, "daemonSets": proc.FreePort(),
-	} {
+	}
+	for key, port := range r.Ports {
 		r.Flags = append(r.Flags, "--set="+key+".port="+strconv.Itoa(port))
 	}
 	return r
@@ -160,6 +170,24 @@ func (r *Release) Bundle() string {
 		return err
 	})
 	return configMap.Data["ca.crt"]
+}
+
+// ScraperCertificate waits until the signer has filled the scraper's Secret in namespace.
+func (r *Release) ScraperCertificate(namespace string) *pki.Cert {
+	r.t.Helper()
+	var cert *pki.Cert
+	gate.Eventually(r.t, func() error {
+		var secret corev1.Secret
+		if err := r.c.Client.Get(r.t.Context(), "/api/v1/namespaces/"+namespace+"/secrets/rbacgate-scraper-tls", &secret); err != nil {
+			return err
+		}
+		cert = &pki.Cert{CertPEM: secret.Data["tls.crt"], KeyPEM: secret.Data["tls.key"]}
+		pair, err := tls.X509KeyPair(cert.CertPEM, cert.KeyPEM)
+		cert.Leaf = pair.Leaf
+		cert.Key, _ = pair.PrivateKey.(crypto.Signer)
+		return err
+	})
+	return cert
 }
 
 func (r *Release) start(name, healthAddress string) *gate.Gate {

@@ -14,6 +14,11 @@
   resources: [signers]
   resourceNames: [rbacgate.internal/serving]
   verbs: [request]
+# The signer's CA, and its list of the scraper's certificates. Both are public.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [rbacgate-ca]
+  verbs: [get, list, watch]
 {{- end }}
 {{- end -}}
 

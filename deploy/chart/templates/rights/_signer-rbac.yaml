@@ -75,6 +75,35 @@ subjects:
   name: rbacgate-signer
   namespace: {{ toJson .Release.Namespace }}
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: rbacgate-scraper-tls
+  namespace: {{ include "rbacgate.monitoringNamespace" . | toJson }}
+  labels:
+    {{- include "rbacgate.labels" . | nindent 4 }}
+rules:
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [rbacgate-scraper-tls]
+  verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: rbacgate-scraper-tls
+  namespace: {{ include "rbacgate.monitoringNamespace" . | toJson }}
+  labels:
+    {{- include "rbacgate.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: rbacgate-scraper-tls
+subjects:
+- kind: ServiceAccount
+  name: rbacgate-signer
+  namespace: {{ toJson .Release.Namespace }}
+---
 # The API server's Service, and Events about objects with no namespace, are both
 # kept in "default".
 apiVersion: rbac.authorization.k8s.io/v1

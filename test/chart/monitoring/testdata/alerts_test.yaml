@@ -16,7 +16,52 @@ tests:
     - exp_labels: {severity: warning, job: rbacgate, instance: down}
       exp_annotations:
         summary: A gate cannot be scraped.
-        description: The gate at down is down, has no trusted certificate, or refuses Prometheus. `rbacgate check`, given Prometheus's files as --ca-file and --token-file, says which.
+        description: The gate at down is down, has no trusted certificate, or refuses Prometheus. `rbacgate check` says which.
+  - {alertname: RbacgateNotScraped, eval_time: 20m}
+
+- name: monitors that give no targets
+  interval: 1m
+  input_series:
+  - {series: 'up{job="rbacgate-signer", instance="signer"}', values: 1x20}
+  alert_rule_test:
+  - {alertname: RbacgateNotScraped, eval_time: 14m}
+  - alertname: RbacgateNotScraped
+    eval_time: 15m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: rbacgate}
+      exp_annotations:
+        summary: Prometheus has no gate among its targets.
+        description: Prometheus does not select the monitors, or may not list endpoints in rbacgate's namespace (see monitoring.readers). Or the monitors were dropped while their CA or certificate was empty; change a label on them.
+
+- name: the scraper's certificate
+  interval: 1m
+  input_series:
+  # With 24 days left, with 30, with none at all, and just after a start.
+  - {series: 'rbacgate_signer_scraper_certificate_expiration_timestamp_seconds{instance="stuck"}', values: 2073600x20}
+  - {series: 'rbacgate_signer_scraper_certificate_expiration_timestamp_seconds{instance="due"}', values: 2592000x20}
+  - {series: 'rbacgate_signer_scraper_certificate_expiration_timestamp_seconds{instance="none"}', values: 0x20}
+  - {series: 'rbacgate_signer_scraper_certificate_expiration_timestamp_seconds{instance="started"}', values: 0 5184000x19}
+  - {series: 'rbacgate_signer_watch_up{instance="forbidden"}', values: 0x20}
+  - {series: 'rbacgate_signer_watch_up{instance="blip"}', values: 0x4 1x15}
+  alert_rule_test:
+  - {alertname: RbacgateScraperCertificateStale, eval_time: 14m}
+  - alertname: RbacgateScraperCertificateStale
+    eval_time: 15m
+    exp_alerts:
+    - exp_labels: {severity: warning, instance: stuck}
+      exp_annotations: &stale
+        summary: The scraper's certificate is missing, or has not been renewed.
+        description: Scrapes fail once the Secret rbacgate-scraper-tls has no valid certificate. The signer's log gives the fix.
+    - exp_labels: {severity: warning, instance: none}
+      exp_annotations: *stale
+  - {alertname: RbacgateWatchFailing, eval_time: 14m}
+  - alertname: RbacgateWatchFailing
+    eval_time: 15m
+    exp_alerts:
+    - exp_labels: {severity: warning, instance: forbidden}
+      exp_annotations:
+        summary: A gate cannot watch the signer's ConfigMap.
+        description: The gate at forbidden will not learn that a scraper's certificate is new or revoked, or that a CA is dropped. Its log says whether the API server or its own RBAC is the cause.
 
 # Time starts at 0, and a day is 86400.
 - name: certificates
