@@ -23,7 +23,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        targets: [test, lint vet, e2e, e2e-lifecycle, e2e-release, image, vulncheck]
+        targets: [test, lint vet, e2e, e2e-lifecycle, e2e-monitoring, e2e-release, image, vulncheck]
     steps:
       - uses: actions/checkout@v5
         with:

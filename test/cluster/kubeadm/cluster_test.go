@@ -57,6 +57,7 @@ type cluster struct {
 	t                 *testing.T
 	account           string // namespace/name
 	caFile, tokenFile string
+	certFile, keyFile string // if set, Prometheus shows these and sends no token
 	prometheus        *prom.Prometheus
 	tutorialBin       string // what buildAsInTutorial made
 }
@@ -89,13 +90,17 @@ func (c *cluster) job(name, component, path string) string {
 	for _, address := range c.Addresses {
 		addresses = append(addresses, fmt.Sprintf("%q", net.JoinHostPort(address, targets()[component].port)))
 	}
+	credential := fmt.Sprintf("authorization: {credentials_file: %q}", c.tokenFile)
+	if c.certFile != "" {
+		credential = ""
+	}
 	return fmt.Sprintf(`- job_name: %s
   scheme: https
   metrics_path: %s
-  tls_config: {ca_file: %q}
-  authorization: {credentials_file: %q}
+  tls_config: {ca_file: %q, cert_file: %q, key_file: %q}
+  %s
   static_configs: [{targets: [%s]}]
-`, name, path, c.caFile, c.tokenFile, strings.Join(addresses, ", "))
+`, name, path, c.caFile, c.certFile, c.keyFile, credential, strings.Join(addresses, ", "))
 }
 
 // step runs one part of the story, and ends the story if it fails.

@@ -26,10 +26,10 @@ func ownCA(c *cluster) {
 	stillRunning := c.undisturbed(scheduler, controllerManager, etcd, apiServer, kubeProxy)
 	defer c.remove("own-ca.yaml")
 	c.step("the tutorial ends with four green targets", followTutorial)
-	// The node has no Prometheus operator, so it gets the Services and the token of monitors.yaml, and not the monitors.
+	// The node has no Prometheus operator, so it gets the Services of monitors.yaml, and not the monitors.
 	monitors := chart.Parse(c.t, gate.Result{Stdout: must.Read(c.t, chart.Path(c.t, "monitors.yaml"))})
 	var objects []byte
-	for _, name := range monitors.Names("Secret", "Service") {
+	for _, name := range monitors.Names("Service") {
 		var object json.RawMessage
 		monitors.Decode(name, &object)
 		objects = append(objects, object...)
@@ -39,7 +39,8 @@ func ownCA(c *cluster) {
 	c.follow("monitoring.md", "kubectl -n monitoring create configmap")
 
 	c.account = chart.Namespace + "/rbacgate-scraper"
-	c.tokenFile = c.awaitFile(namespace, "secret/rbacgate-scraper", ".data.token | base64decode")
+	c.certFile = c.awaitFile(namespace, "secret/rbacgate-scraper-tls", `index .data "tls.crt" | base64decode`)
+	c.keyFile = c.awaitFile(namespace, "secret/rbacgate-scraper-tls", `index .data "tls.key" | base64decode`)
 	c.trustOwnCA("--namespace=monitoring")
 
 	c.aside("four targets come up with no restart and no setting", func(c *cluster) {
