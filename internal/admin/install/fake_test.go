@@ -38,7 +38,7 @@ const (
 )
 
 // fakeNode has the files that kubeadm 1.34 writes, and plays the kubelet and the
-// runtime. test/e2e/kubeadm has the real ones.
+// runtime. test/cluster/kubeadm has the real ones.
 type fakeNode struct {
 	Host
 	t       *testing.T

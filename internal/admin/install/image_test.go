@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-// test/e2e/kubeadm has the real ctr. These stand-ins have one image and can pull one more.
+// test/cluster/kubeadm has the real ctr. These stand-ins have one image and can pull one more.
 func TestRuntimeCommands(t *testing.T) {
 	for program, script := range map[string]string{
 		"crictl": `case "$*" in version | "inspecti here" | "pull there") exit;; esac`,
