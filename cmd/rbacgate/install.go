@@ -50,6 +50,8 @@ func newInstallCommand() *command {
 		"One more flag for the sidecars that serve metrics, such as --sidecar-arg=--log-format=json. Repeatable. Together they replace those of earlier runs, and --sidecar-arg= leaves none.")
 	sidecars.StringVar(&o.Authority, "authority", "",
 		"Who signs the serving certificates: own for \"rbacgate signer\", or cluster for the cluster's CA. With own, run install again each year. Default: as before on this node, or else own.")
+	sidecars.String("signer-namespace", "",
+		"The signer's namespace, which lists the monitors' certificates. Whoever owns it can read the metrics. Only for own, and added only with --image. Default: as before, or else that of the ClusterRoleBinding rbacgate-signer, read with admin.conf.")
 
 	certificates := c.flags.Group("First certificates (default: signed with this node's kubeadm CA)")
 	certificates.String("bootstrap-kubeconfig", "", "Let the sidecars request them, with this file from \"rbacgate bootstrap-kubeconfig\".")
@@ -69,6 +71,7 @@ func newInstallCommand() *command {
 	}
 	c.run = func(ctx context.Context, _ []string, problems *problem.List) error {
 		o.NodeName, o.BootstrapKubeconfig, o.CertificatesFrom = given("node-name"), given("bootstrap-kubeconfig"), given("certificates-from")
+		o.SignerNamespace = given("signer-namespace")
 		// An unset variable in a script must not turn an upgrade into a renewal.
 		if o.Image == "" && c.flags.Changed("image") && !*onlyCheck {
 			problems.Add("--image", "", "empty", "name the rbacgate image, or leave the flag out to keep the one that runs")

@@ -105,7 +105,7 @@ func TestOwnSignsOnlyAClientCertificateForAYear(t *testing.T) {
 	n.put(ownServing, "the sidecar's")
 	out := n.run(installArgs(scheduler)...)
 	wantText(t, out, "using --authority=own", "nothing restarts")
-	wantNoText(t, out, "warning")
+	wantNoText(t, out, "no serving certificate")
 	wantSame(t, n.clientCertificate().Equal(first), false)
 	wantSame(t, n.get(ownServing), "the sidecar's")
 }

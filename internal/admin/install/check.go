@@ -81,6 +81,8 @@ func (r *run) checkSidecar(m manifest) error {
 		return fmt.Errorf("the sidecar runs %s, not %s", s.image, o.Image)
 	case o.Authority != "" && !c.isAPIServer() && s.authority() != o.Authority:
 		return fmt.Errorf("its authority is %s, not %s", s.authority(), o.Authority)
+	case o.SignerNamespace != nil && !c.isAPIServer() && s.signerNamespace != *o.SignerNamespace:
+		return fmt.Errorf("its --signer-namespace is %q, not %q", s.signerNamespace, *o.SignerNamespace)
 	case !r.disk.exists(patchPath(r.patchesDir, c)):
 		return fmt.Errorf("%s is missing, so the next upgrade would drop the sidecar", patchPath(r.patchesDir, c))
 	case !r.disk.exists(backupPath(c)):

@@ -172,6 +172,8 @@ func (n *fakeNode) try(ctx context.Context, args ...string) (string, error) {
 			o.Authority = value
 		case "--node-name":
 			o.NodeName = &value
+		case "--signer-namespace":
+			o.SignerNamespace = &value
 		case "--node-ip":
 			o.NodeIPs = list(value)
 		case "--sidecar-arg":

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/rbacgate/rbacgate/internal/files"
@@ -22,7 +23,7 @@ func (h Host) Install(ctx context.Context, o Options, out io.Writer) error {
 		if !slices.ContainsFunc(allComponents(), func(c component) bool { return r.disk.exists(manifestPath(c)) }) {
 			return fmt.Errorf("%s has none of kubeadm's manifests, such as kube-scheduler.yaml; %s", manifestsDir, notKubeadm)
 		}
-		sidecars, byDefault, err := r.chooseSidecars()
+		sidecars, byDefault, err := r.chooseSidecars(sync.OnceValues(func() (string, error) { return r.findSigner(ctx) }))
 		if err := errors.Join(err, r.checkPatchesDir()); err != nil {
 			return err
 		}

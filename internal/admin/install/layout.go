@@ -8,6 +8,7 @@ const (
 	kubernetesDir       = "/etc/kubernetes"
 	manifestsDir        = kubernetesDir + "/manifests"
 	kubeletKubeconfig   = kubernetesDir + "/kubelet.conf"
+	adminKubeconfig     = kubernetesDir + "/admin.conf"
 	schedulerKubeconfig = kubernetesDir + "/scheduler.conf"
 
 	// DefaultPatchesDir holds the kubeadm patches until another directory is named.

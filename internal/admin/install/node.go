@@ -28,7 +28,7 @@ type node struct {
 }
 
 // findNode fills in what the settings leave out from the kubelet's certificate and
-// its Node. The kubelet's credential is enough for that, so admin.conf stays unread.
+// its Node. The kubelet's credential is enough for that.
 func (r *run) findNode(ctx context.Context, s settings) (node, error) {
 	n := node{name: s.nodeName, ips: s.nodeIPs}
 	if n.name != "" && len(n.ips) > 0 {

@@ -40,6 +40,7 @@ type Options struct {
 	// Each of these replaces what a sidecar has, unless it is nil. So an empty one clears it.
 	NodeName            *string
 	NodeIPs             []string
+	SignerNamespace     *string
 	SidecarArgs         []string
 	BootstrapKubeconfig *string
 	CertificatesFrom    *string
@@ -79,6 +80,9 @@ func (o *Options) validateSidecar(problems *problem.List) {
 	}
 	if isSet(o.NodeName) && len(validation.IsDNS1123Subdomain(*o.NodeName)) > 0 {
 		problems.Add("--node-name", *o.NodeName, "not a node's name", "give it as \"kubectl get nodes\" shows it")
+	}
+	if isSet(o.SignerNamespace) && len(validation.IsDNS1123Label(*o.SignerNamespace)) > 0 {
+		problems.Add("--signer-namespace", *o.SignerNamespace, "not a namespace's name", "give the one that rbacgate signer runs in, such as rbacgate-system")
 	}
 	for _, text := range o.NodeIPs {
 		if len(nodeAddresses(text)) == 0 {

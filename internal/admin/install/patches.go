@@ -20,7 +20,7 @@ func (h Host) WritePatches(o Options, out io.Writer) error {
 		return err
 	}
 	r := h.newRun(o, out, last)
-	sidecars, _, err := r.chooseSidecars()
+	sidecars, _, err := r.chooseSidecars(func() (string, error) { return "", errors.New("--patches-only asks no cluster") })
 	if err := errors.Join(err, r.checkPatchesDir()); err != nil {
 		return err
 	}

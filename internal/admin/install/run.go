@@ -1,5 +1,6 @@
 // Package install adds the gate to kubeadm's static pods, and removes it. It touches
-// this node's files, its container runtime and its ports, and reads its Node.
+// this node's files, its container runtime and its ports, and reads its Node and
+// the signer's ClusterRoleBinding.
 //
 // It works on a control plane that must stay up, so it keeps to these rules:
 //

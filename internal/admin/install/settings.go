@@ -2,6 +2,7 @@ package install
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"net/netip"
 	"slices"
@@ -31,6 +32,11 @@ type settings struct {
 	nodeIPs   []netip.Addr
 	extraArgs []string
 
+	// signerNamespace has the list of scrapers' certificates. Only the authority own has one.
+	signerNamespace string
+	// noSigner says that it was cleared on purpose, so that no later run looks it up.
+	noSigner bool
+
 	source source
 	// sourcePath is the bootstrap kubeconfig, or the directory of files.
 	// It is "" for files whose directory was not recorded.
@@ -46,7 +52,7 @@ func (s settings) authority() string {
 
 // chooseSidecars returns the sidecars that the run is to leave, and says what their
 // settings are. byDefault is true if neither the options nor the node chose the components.
-func (r *run) chooseSidecars() (sidecars []sidecar, byDefault bool, err error) {
+func (r *run) chooseSidecars(findSigner func() (namespace string, err error)) (sidecars []sidecar, byDefault bool, err error) {
 	installed := map[string]settings{}
 	for _, c := range allComponents() {
 		if s, ok := r.lastGood(c); ok {
@@ -66,7 +72,7 @@ func (r *run) chooseSidecars() (sidecars []sidecar, byDefault bool, err error) {
 			last = firstSettings(c, installed)
 		}
 		s := sidecar{c, c.preset.Port, last.with(r.options, c)}
-		if err := s.checkSettings(); err != nil {
+		if err := errors.Join(s.checkSettings(), r.settleSigner(&s, last, findSigner)); err != nil {
 			return nil, false, err
 		}
 		r.say("%s: using %s", c.name, shell.Join(s.flags()...))
@@ -102,6 +108,7 @@ func (r *run) lastGood(c component) (settings, bool) {
 		}
 		s, noted := sidecarOf(c, container).settings, r.state.Sidecars[c.name]
 		s.nodeName = cmp.Or(s.nodeName, noted.NodeName)
+		s.noSigner = noted.NoSigner && s.signerNamespace == ""
 		switch {
 		case s.source == bootstrapToken:
 			s.sourcePath = r.disk.path(configDir(c) + bootstrapKubeconfigFile)
@@ -114,6 +121,7 @@ func (r *run) lastGood(c component) (settings, bool) {
 }
 
 func (s sidecar) notes() (n notes) {
+	n.NoSigner = s.noSigner
 	if !s.rotates() {
 		n.NodeName = s.nodeName
 	}
@@ -137,7 +145,7 @@ func firstSettings(c component, installed map[string]settings) settings {
 		first.source, first.sourcePath = signedHere, ""
 	}
 	if c.isAPIServer() { // which serves no metrics, and has no authority
-		first.own, first.extraArgs = false, nil
+		first.own, first.extraArgs, first.signerNamespace, first.noSigner = false, nil, "", false
 	}
 	return first
 }
@@ -160,6 +168,11 @@ func (s settings) with(o Options, c component) settings {
 	}
 	if s.own = cmp.Or(o.Authority, s.authority()) == authorityOwn; s.own {
 		s.chooseSource(bootstrapToken, new("")) // a token is of use only with the approver
+	} else {
+		s.signerNamespace = "" // once the signer has gone, its namespace may become anyone's
+	}
+	if o.SignerNamespace != nil {
+		s.signerNamespace, s.noSigner = *o.SignerNamespace, *o.SignerNamespace == ""
 	}
 	s.chooseSource(bootstrapToken, o.BootstrapKubeconfig)
 	return s
@@ -182,6 +195,9 @@ func (s sidecar) checkSettings() error {
 		problems.Add("--bootstrap-kubeconfig", s.sourcePath, "needs the approver, and the authority of "+s.name+" is own",
 			"give --authority=cluster, or a client certificate in --certificates-from")
 	}
+	if !s.own && s.signerNamespace != "" {
+		problems.Add("--signer-namespace", s.signerNamespace, "needs the signer, and the authority of "+s.name+" is cluster", "give --authority=own, or leave this out")
+	}
 	if s.source == givenFiles && s.sourcePath == "" {
 		problems.AddAs(problem.Missing, "--certificates-from", "", s.name+" has its certificates from a directory that is not on record",
 			"give it once more; or give --certificates-from= to sign them with this node's CA")
@@ -201,6 +217,9 @@ func (s sidecar) flags() []string {
 		add("authority", s.authority())
 	}
 	add("image", s.image)
+	if add("signer-namespace", s.signerNamespace); s.own && s.noSigner {
+		flags = append(flags, "--signer-namespace=")
+	}
 	add("node-name", s.nodeName)
 	add("node-ip", joinAddresses(s.nodeIPs))
 	if s.source == bootstrapToken {

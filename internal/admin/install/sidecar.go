@@ -113,8 +113,12 @@ func (s sidecar) arguments() []string {
 	}
 	args = append(args, "--node-name="+cmp.Or(s.nodeName, "$(NODE_NAME)"))
 	if s.own {
-		return append(args, "--rotate-server-certificates", "--serving-signer-name="+names.OwnSigner,
+		args = append(args, "--rotate-server-certificates", "--serving-signer-name="+names.OwnSigner,
 			"--cert-dir="+certsMount+ownSubdir, "--kubeconfig="+configMount+clientKubeconfigFile)
+		if s.signerNamespace != "" {
+			args = append(args, "--signer-namespace="+s.signerNamespace)
+		}
+		return args
 	}
 	args = append(args, "--rotate-certificates", "--rotate-server-certificates", "--cert-dir="+certsMount)
 	if s.source == bootstrapToken {
@@ -139,6 +143,9 @@ func sidecarOf(c component, container *corev1.Container) sidecar {
 	}
 	if name := ours("node-name"); !strings.Contains(name, "$") {
 		s.nodeName = name
+	}
+	if s.own {
+		s.signerNamespace = ours("signer-namespace")
 	}
 	switch {
 	case uses(container, configMount+bootstrapKubeconfigFile):

@@ -24,6 +24,7 @@ type state struct {
 type notes struct {
 	NodeName         string `json:"nodeName,omitempty"`
 	CertificatesFrom string `json:"certificatesFrom,omitempty"`
+	NoSigner         bool   `json:"noSigner,omitempty"`
 }
 
 func (d disk) readState() (state, error) {
