@@ -15,15 +15,16 @@ import (
 const checkAbout = `
 Scrape a gate step by step: reach, trust, authentication, authorization, upstream.
 At the first step that fails, print the cause and the fix, and exit 1. With no URL,
-check every gate that runs in a DaemonSet or a static pod, and that their signer or
-approver runs. It finds the signer's CA by itself. Run it where the nodes' IPs can
-be reached.
+check every gate in a DaemonSet or a static pod, every sidecar with --service-name,
+and that their signer or approver runs. It finds the signer's CA and the monitors'
+certificate by itself. Run it where the nodes' and the pods' IPs can be reached.
 
 Usage:
   rbacgate check [URL] [flags]
 
 Examples:
   rbacgate check --preflight
+  rbacgate check
   rbacgate check --service-account=monitoring/prometheus
   rbacgate check https://127.0.0.1:8443 --server-name=web.shop.svc
   rbacgate check https://10.0.0.1:10259/metrics --ca-file=ca.crt --token-file=token`
@@ -33,7 +34,7 @@ func newCheckCommand() *command {
 	c.maxOperands, c.portable = 1, true
 	o := check.Options{Program: program()}
 
-	caller := c.flags.Group("Whom to scrape as (default: the kubeconfig's client certificate, never its token)")
+	caller := c.flags.Group("Whom to scrape as (default: the monitors' certificate, or else the kubeconfig's; never its token)")
 	caller.StringVar(&o.ServiceAccount, "service-account", "", "This service account, as `namespace/name`, with a token that lasts 10 minutes.")
 	caller.StringVar(&o.TokenFile, "token-file", "", "The bearer token in this `file`.")
 

@@ -109,6 +109,24 @@ func longList(indent string, objects ...string) string {
 	return "apiVersion: v1\nitems:\n# a comment\n" + list.String() + "kind: List\n"
 }
 
+func TestManifestsMayHaveTheScrapersFlagsAndAPodsOwnName(t *testing.T) {
+	withName := func(args ...string) string {
+		return strings.Replace(withArgs(t, args...), "    env:\n", "    env:\n    - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}\n", 1)
+	}
+	signer := func(secret string) string {
+		return `{apiVersion: v1, kind: Pod, spec: {containers: [{name: signer, image: rbacgate, args: [signer, --namespace=a, --scraper-secret=` + secret + `]}]}}`
+	}
+	for manifest, want := range map[string][]string{
+		withName("--service-name=$(POD).db", "--signer-namespace=gates"): {starts},
+		withName("--service-name=$(UNSET).db"):                           {"--service-name", stops},
+		withName("--signer-namespace=gates/rbacgate-ca"):                 {"--signer-namespace", stops},
+		signer("monitoring/tls"):                                         {starts},
+		signer("tls"):                                                    {"--scraper-secret", stops},
+	} {
+		testkit.Contains(t, validateText(t, manifest), want...)
+	}
+}
+
 func TestErrorInALongListHasItsLine(t *testing.T) {
 	list := longList("", policyMap, "a: b\n c: d")
 	before, _, _ := strings.Cut(list, " c: d")

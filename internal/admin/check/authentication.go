@@ -23,16 +23,18 @@ func (c *Checker) unauthenticated(ctx context.Context, t target, answer reply) *
 	if answer.status != http.StatusUnauthorized {
 		return c.undecided(ctx, t, authentication, answer)
 	}
-	cause := fmt.Sprintf("the gate rejects %s: %s", c.credential.description, answer)
+	cause := fmt.Sprintf("the gate rejects %s: %s", t.credential.description, answer)
 	switch {
-	case c.credential.certificate != nil:
+	case t.credential.ofMonitors:
+		return c.rejectsMonitors(ctx, t).at(authentication, cause)
+	case t.credential.certificate != nil:
 		return c.tryServiceAccount(cause + "; it takes only unexpired certificates under its --client-ca-file")
 	case c.given.TokenFile != "":
 		return &failure{authentication, cause,
 			"get a fresh token from the gate's cluster; if the gate has --auth-token-audiences, add one of them as --audience",
 			[]string{c.kubectl("create", "token", "NAME", "--namespace=NAMESPACE") + " > " + shell.Join(c.given.TokenFile)}}
 	}
-	account := c.credential.account
+	account := t.credential.account
 	again := c.given
 	again.ServiceAccount, again.TokenFile = "", "token"
 	return &failure{authentication, cause + "; it belongs to another cluster, or wants another audience",
@@ -49,7 +51,7 @@ func (c *Checker) undecided(ctx context.Context, t target, s step, answer reply)
 			"bring the API server back, or open the way to it from the gate; --outage-grace carries known callers through such an outage",
 			[]string{c.kubectl("get", "--raw=/readyz?verbose"), c.logs(t)}}
 	case names.ReasonGateForbidden:
-		if f := cmp.Or(c.missingBinding(ctx, c.cluster.sidecarsOf(ctx, t.service)), c.missingRights(ctx, t)); f != nil {
+		if f := cmp.Or(c.missingBinding(ctx, c.cluster.sidecarsOf(ctx, t)), c.missingRights(ctx, t)); f != nil {
 			return f.at(s, cause)
 		}
 		return &failure{s, cause, "let the gate's own user, which its log names, create tokenreviews and subjectaccessreviews",

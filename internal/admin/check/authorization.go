@@ -28,9 +28,9 @@ func (c *Checker) unauthorized(ctx context.Context, t target, answer reply) *fai
 		return c.undecided(ctx, t, authorization, answer)
 	}
 	// Never the user that the gate names, which could be its own.
-	user := cmp.Or(c.credential.user, "USER")
+	user := cmp.Or(t.credential.user, "USER")
 	subject := "--user=" + user
-	if account := c.credential.account; account.Name != "" {
+	if account := t.credential.account; account.Name != "" {
 		subject = accountIdentity(account).subject
 	}
 	path, namespace := answer.permission.Get("path"), answer.permission.Get("namespace")

@@ -7,7 +7,11 @@
 // bearer token never goes anywhere but to the API server: a gate on a worker
 // has a good certificate even when that worker is compromised, and could use
 // the token itself. A client certificate cannot be replayed, so that is the
-// default; a token is sent only when the user names it.
+// default: the monitors', or else the kubeconfig's. A token is sent only when the user names it.
+//
+// Anyone with a namespace can make a sidecar that is found here. So one is called only at
+// its pod's own address, must have a name in its pod's namespace, and is shown no
+// credential but the monitors' certificate, which its scraper shows it anyway.
 //
 // A printed command is made from what the user gave and from objects' names,
 // each shell-quoted. It never approves a certificate request or widens the
@@ -36,10 +40,11 @@ const maxFullReports = 20
 type Checker struct {
 	// given is kept as the user set it, to suggest the same command with one flag changed.
 	given      Options
-	url        *url.URL  // nil for every gate in the cluster
-	cluster    *cluster  // nil without a kubeconfig
-	authority  authority // for every gate but those of the signer, and for all with --ca-file
-	credential credential
+	url        *url.URL   // nil for every gate in the cluster
+	cluster    *cluster   // nil without a kubeconfig
+	authority  authority  // for every gate but those of the signer, and for all with --ca-file
+	credential credential // the user's token, or the kubeconfig's certificate
+	monitors   monitors
 }
 
 // outcome is all that a run found.
@@ -87,12 +92,14 @@ func (c *Checker) Run(ctx context.Context, stdout, terminal io.Writer) error {
 func (c *Checker) checkGates(ctx context.Context, text *console) (o outcome, err error) {
 	text.show("looking for gates")
 	defer text.show("")
-	targets, err := c.targets(ctx)
+	var left gaps
+	targets, err := c.targets(ctx, &left)
 	if err != nil {
 		return o, err
 	}
-	o.reports = c.reportAll(ctx, targets, text)
-	o.unchecked = len(targets) - len(o.reports)
+	c.monitors = c.findMonitors(ctx)
+	o.reports, o.unchecked = c.reportAll(ctx, targets, &left, text)
+	total := len(o.reports) + o.unchecked + left.count
 	failed := 0
 	for _, r := range o.reports {
 		if r.failure != nil {
@@ -101,14 +108,16 @@ func (c *Checker) checkGates(ctx context.Context, text *console) (o outcome, err
 	}
 	switch {
 	case ctx.Err() != nil:
-		o.problems = []string{fmt.Sprintf("interrupted after %d of %d targets, of which %d failed", len(o.reports), len(targets), failed)}
+		o.problems = []string{fmt.Sprintf("interrupted after %d of %d targets, of which %d failed", len(o.reports), total, failed)}
 		return o, nil
 	case failed > 0:
-		o.problems = []string{fmt.Sprintf("%d of %d targets failed", failed, len(targets))}
+		o.problems = []string{fmt.Sprintf("%d of %d targets failed", failed, total)}
+	case len(o.reports) == 0:
+		o.problems = []string{"no gate could be checked"}
 	default:
-		text.say(fmt.Sprintf("%d of %[1]d targets passed\n%s\n", len(targets), c.untested()))
+		text.say(fmt.Sprintf("%d of %d targets passed\n%s\n", len(o.reports), total, c.untested(o.reports)))
 	}
-	o.findings = slices.Concat(c.checkControllers(ctx, o.reports), c.checkScrapersCA(ctx, o.reports))
+	o.findings = slices.Concat(c.checkControllers(ctx, o.reports), c.unreadMonitors(o.reports), c.uncheckedSidecars(left), c.checkScrapersCA(ctx, o.reports))
 	for _, f := range o.findings {
 		if text.say(f.String() + "\n"); f.status == statusFail {
 			o.problems = append(o.problems, f.title+" is down")
@@ -118,13 +127,19 @@ func (c *Checker) checkGates(ctx context.Context, text *console) (o outcome, err
 }
 
 // reportAll writes a report on each target as it ends and, of many, a count of each kind.
-func (c *Checker) reportAll(ctx context.Context, targets []target, text *console) (reports []report) {
-	kinds, many := map[string]int{}, len(targets) > maxFullReports
+// A sidecar that is out of reach gets no report, and is added to left.
+func (c *Checker) reportAll(ctx context.Context, targets []target, left *gaps, text *console) (reports []report, interrupted int) {
+	kinds, many, ended := map[string]int{}, len(targets) > maxFullReports, 0
 	progress := func() {
-		text.show(fmt.Sprintf("%d of %d checked, %d failed", len(reports), len(targets), len(reports)-kinds["ok"]))
+		text.show(fmt.Sprintf("%d of %d checked, %d failed", ended, len(targets), len(reports)-kinds["ok"]))
 	}
 	progress()
 	for r := range c.checkAll(ctx, targets) {
+		if ended++; r.outOfReach {
+			left.add(r.target.gate, r.failure.cause)
+			progress()
+			continue
+		}
 		reports = append(reports, r)
 		switch kinds[r.kind()]++; {
 		case !many:
@@ -144,11 +159,23 @@ func (c *Checker) reportAll(ctx context.Context, targets []target, text *console
 		}
 		text.say("\n")
 	}
-	return reports
+	return reports, len(targets) - ended
 }
 
 // untested says what a pass does not show, and how to test that too.
-func (c *Checker) untested() string {
+func (c *Checker) untested(reports []report) string {
+	if slices.ContainsFunc(reports, func(r report) bool { return r.target.credential.ofMonitors }) {
+		return paragraph([]string{"Not tested: the network from your scraper, and that it has loaded the Secret " + c.monitors.secret() + "."})
+	}
+	if c.monitors.exist() && c.given.namesToken() {
+		again := c.given
+		again.ServiceAccount, again.TokenFile = "", ""
+		return c.untestedFiles() + paragraph([]string{"Not tested: the monitors' certificate. For that, run: " + again.commandLine()})
+	}
+	return c.untestedFiles()
+}
+
+func (c *Checker) untestedFiles() string {
 	if c.given.CAFile != "" && c.given.TokenFile != "" {
 		return "Not tested: the network from your scraper, unless this ran there.\n"
 	}
@@ -181,13 +208,23 @@ func (c *Checker) checkAll(ctx context.Context, targets []target) <-chan report 
 }
 
 func (c *Checker) check(ctx context.Context, t target) report {
-	t.serverName, t.authority = cmp.Or(c.given.ServerName, t.serverName), c.authority
+	if t.authority = c.authority; !t.isSidecar() {
+		t.serverName = cmp.Or(c.given.ServerName, t.serverName)
+	}
 	if t.gate == nil {
 		t.service = serviceNamed(t.serverName)
 	}
 	r := report{target: t}
-	if r.failure = c.connect(ctx, &r); r.failure == nil {
+	switch r.failure = c.connect(ctx, &r); {
+	case r.failure != nil:
+	case t.isSidecar() && (!t.gate.follows || !c.usesMonitors()):
+		r.skipped = "not tested: this takes a token, which a sidecar gets only if you give its URL"
+	default:
+		r.target.credential = c.credentialFor(ctx, r.target)
 		r.failure = c.scrape(ctx, r.target, &r)
+	}
+	if t.isSidecar() && r.failure != nil {
+		r.failure.cause = clip(r.failure.cause) // it may quote a certificate of any size
 	}
 	return r
 }

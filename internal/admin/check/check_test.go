@@ -127,7 +127,7 @@ func pendingRequest(t *testing.T, name, user string) object {
 }
 
 func onControlPlane() target {
-	return target{gate: &gatePod{node: "cp"}, needsApprover: true}
+	return target{gate: &gatePod{node: "cp"}, preset: "etcd", needsApprover: true}
 }
 
 func TestAnotherNodeCannotPlantARequest(t *testing.T) {
@@ -150,7 +150,7 @@ func TestAnotherNodeCannotPlantARequest(t *testing.T) {
 func TestRequestExplainsOnlyItsOwnNode(t *testing.T) {
 	c := checkerFor(t, map[string]any{"/certificatesigningrequests": object{"items": []object{pendingRequest(t, "for-cp", "someone")}}})
 	for node, want := range map[string]bool{"cp": true, "worker": false} {
-		if f := c.stuckRequest(t.Context(), target{gate: &gatePod{node: node}, needsApprover: true}, trust, "self-signed"); (f != nil) != want {
+		if f := c.stuckRequest(t.Context(), target{gate: &gatePod{node: node}, preset: "etcd", needsApprover: true}, trust, "self-signed"); (f != nil) != want {
 			t.Errorf("%s: got %v", node, f)
 		}
 	}
@@ -199,9 +199,9 @@ func TestGateCannotChooseWhoIsGranted(t *testing.T) {
 	claims := base64.RawURLEncoding.EncodeToString([]byte(`{"sub":"system:serviceaccount:monitoring:prometheus"}`))
 	for token, want := range map[string]string{"opaque": "--user=USER", "a." + claims + ".b": "--serviceaccount=monitoring:prometheus"} {
 		for _, path := range []string{"/metrics", "/other"} {
-			c := &Checker{credential: readToken(testkit.File(t, token), &problem.List{})}
+			c, as := &Checker{}, readToken(testkit.File(t, token), &problem.List{})
 			answer := reply{status: http.StatusForbidden, permission: url.Values{"user": {"intruder"}, "verb": {"get"}, "path": {path}}}
-			commands := strings.Join(c.unauthorized(t.Context(), target{url: &url.URL{Path: "/metrics"}}, answer).commands, "\n")
+			commands := strings.Join(c.unauthorized(t.Context(), target{url: &url.URL{Path: "/metrics"}, credential: as}, answer).commands, "\n")
 			if !strings.Contains(commands, want) || strings.Contains(commands, "intruder") {
 				t.Errorf("want %s, got:\n%s", want, commands)
 			}

@@ -39,6 +39,12 @@ func (c *cluster) create(ctx context.Context, path string, in, out any) error {
 	return c.client.Create(ctx, path, in, out)
 }
 
+func (c *cluster) boundNamespaces(ctx context.Context, binding string) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	return kube.BoundNamespaces(ctx, c.client, binding)
+}
+
 // each passes on the items of the collection at path. It gives up once none has come for the timeout.
 func each[T any](ctx context.Context, c *cluster, path string, take func(*T)) error {
 	ctx, cancel := context.WithCancelCause(ctx)

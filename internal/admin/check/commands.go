@@ -3,7 +3,6 @@ package check
 import (
 	"strings"
 
-	"github.com/rbacgate/rbacgate/internal/admin/pod"
 	"github.com/rbacgate/rbacgate/internal/admin/shell"
 )
 
@@ -39,13 +38,13 @@ func (c *Checker) clusterCommand(program string, args []string) string {
 func (c *Checker) logs(t target, flags ...string) string {
 	name, namespace, container := "POD", "NAMESPACE", "CONTAINER"
 	if t.gate != nil {
-		name, namespace, container = t.gate.name, t.gate.namespace, pod.GateName
+		name, namespace, container = t.gate.name, t.gate.namespace, t.gate.container
 	}
 	return c.kubectl(append([]string{"logs", name, "--namespace=" + namespace, "--container=" + container, "--tail=20"}, flags...)...)
 }
 
 func (c *Checker) upstreamLogs(t target) string {
-	if t.gate == nil || t.isLocal() {
+	if t.preset == "" || t.isLocal() {
 		return c.logs(t)
 	}
 	selector := "component=" + t.preset

@@ -39,6 +39,9 @@ func (c *Checker) connect(ctx context.Context, r *report) *failure {
 	switch leaf := refusedLeaf(err); {
 	case err == nil:
 		return nil
+	case r.passed[reach] == "" && t.isSidecar() && t.gate.notRunning == "" && !isRefused(err):
+		r.outOfReach = true
+		return &failure{step: reach, cause: err.Error()}
 	case r.passed[reach] == "":
 		return c.unreachable(ctx, *t, err)
 	case leaf != nil && noCA != nil && names.IssuedByOwnSigner(leaf):

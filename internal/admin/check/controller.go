@@ -40,16 +40,8 @@ func (k *controller) absent() bool { return k.deployment == nil && k.err == nil 
 func (c *cluster) controller(ctx context.Context, r role) *controller {
 	k, _ := once(c, r.String(), func() (*controller, error) {
 		k := &controller{role: r, name: map[role]string{signer: names.Signer, approver: names.Approver}[r]}
-		// RBAC's own types would be linked for this one field.
-		var binding struct {
-			Subjects []struct{ Kind, Namespace string }
-		}
-		err := c.get(ctx, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/"+k.name, &binding)
-		for _, subject := range binding.Subjects {
-			if subject.Kind != "ServiceAccount" || !isLabel(subject.Namespace) {
-				continue
-			}
-			k.namespace = subject.Namespace
+		namespaces, err := c.boundNamespaces(ctx, k.name)
+		for _, k.namespace = range namespaces {
 			var found appsv1.Deployment
 			if err = c.get(ctx, "/apis/apps/v1/namespaces/"+k.namespace+"/deployments/"+k.name, &found); err == nil {
 				k.deployment = &found

@@ -27,6 +27,7 @@ type credential struct {
 	description string
 	user        string // "" if only the gate can tell
 	account     kube.Account
+	ofMonitors  bool
 }
 
 func clientCertificate(config *tls.Config) (credential, error) {

@@ -70,7 +70,7 @@ func targetsOf(p *corev1.Pod) []target {
 	}
 	hosts := slices.DeleteFunc(flags.List("node-ip"), func(ip string) bool { return !isIP(ip) })
 	rotateServing, rotateClient := flags.Bool("rotate-server-certificates"), flags.Bool("rotate-certificates")
-	base := target{gate: gatePodOf(p), own: rotateServing && flags.Value("serving-signer-name") == names.OwnSigner}
+	base := target{gate: gatePodOf(p, pod.GateName, flags), own: rotateServing && flags.Value("serving-signer-name") == names.OwnSigner}
 	base.internalOnly, base.identity = flags.Bool("internal-ips-only"), accountIdentity(base.gate.account)
 	base.needsApprover = rotateClient || rotateServing && !base.own
 	if rotateClient || flags.Value("kubeconfig") != "" {
@@ -100,7 +100,7 @@ func isIP(text string) bool {
 	return err == nil
 }
 
-func (c *Checker) targets(ctx context.Context) ([]target, error) {
+func (c *Checker) targets(ctx context.Context, left *gaps) ([]target, error) {
 	var found []target
 	var err error
 	if c.cluster != nil {
@@ -121,8 +121,8 @@ func (c *Checker) targets(ctx context.Context) ([]target, error) {
 	if err != nil {
 		return nil, fmt.Errorf("looking for gates: %w; give a URL to check one without listing pods", err)
 	}
-	if len(found) == 0 {
-		return nil, errors.New("found no gate in a DaemonSet or a static pod; give the URL of any other, " +
+	if found = append(found, c.cluster.sidecars(ctx, left)...); len(found) == 0 && *left == (gaps{}) {
+		return nil, errors.New("found no gate in a DaemonSet or a static pod, and none with --service-name; give the URL of any other, " +
 			"or install them with: kubectl apply -f deploy/own-ca.yaml")
 	}
 	return found, nil

@@ -196,7 +196,7 @@ func TestJSONShape(t *testing.T) {
 	found[0].url.Host = "127.0.0.1:2381"
 	var out strings.Builder
 	testkit.Check(t, outcome{
-		reports:  []report{{found[0], [steps]string{"connected"}, &failure{trust, "bad\u009b", "mend it", []string{"a > b"}}}},
+		reports:  []report{{target: found[0], passed: [steps]string{"connected"}, failure: &failure{trust, "bad\u009b", "mend it", []string{"a > b"}}}},
 		findings: []finding{{"signer", "the signer", statusWarn, &failure{cause: "down", advice: "start it"}}},
 		problems: []string{"1 of 2 targets failed"}, unchecked: 1, values: object{"a": 1},
 	}.writeJSON(&out))

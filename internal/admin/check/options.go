@@ -22,7 +22,7 @@ type Options struct {
 	// URL is "" for every gate in the cluster.
 	URL                 string
 	Kubeconfig, Context string
-	// With neither of these, the credential is the kubeconfig's client certificate.
+	// With neither of these, the credential is the monitors' certificate, or else the kubeconfig's.
 	ServiceAccount, TokenFile string
 	// CAFile and ServerName replace what is found for each gate.
 	CAFile, ServerName string
@@ -33,6 +33,8 @@ type Options struct {
 	Preflight bool
 	Namespace string
 }
+
+func (o Options) namesToken() bool { return o.ServiceAccount != "" || o.TokenFile != "" }
 
 // The values of Options.Output.
 const (

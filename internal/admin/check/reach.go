@@ -12,6 +12,10 @@ import (
 // refusedOnWindows is WSAECONNREFUSED, which Go does not match to ECONNREFUSED.
 const refusedOnWindows = syscall.Errno(10061)
 
+func isRefused(err error) bool {
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, refusedOnWindows)
+}
+
 func (c *Checker) unreachable(ctx context.Context, t target, err error) *failure {
 	if f := c.missingService(ctx, t.service); f != nil {
 		return f.at(reach, err.Error())
@@ -27,9 +31,11 @@ func (c *Checker) unreachable(ctx context.Context, t target, err error) *failure
 			c.kubectl("port-forward", "service/"+t.service.name, "--namespace="+t.service.namespace, "8443:"+cmp.Or(t.url.Port(), "443")), again.commandLine()}}
 	case errors.As(err, &lookup):
 		return &failure{reach, err.Error(), "use the node's IP", []string{c.kubectl("get", "nodes", "--output=wide")}}
-	case !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, refusedOnWindows):
+	case !isRefused(err):
 		return &failure{reach, err.Error(),
 			"open that port in the firewalls on the way, or run this where your scraper runs", []string{c.given.commandLine()}}
+	case t.isSidecar():
+		return c.seeLog(t, reach, "connection refused: the gate runs, but does not listen on "+t.url.Host, "where it listens")
 	case t.isLocal():
 		return &failure{reach, "connection refused: the gate runs, but holds this port only while something listens on it on loopback",
 			"start what serves " + t.preset + " on this node, bound to 127.0.0.1, or narrow that endpoint's nodes", []string{whoListens(t.url.Port()), c.logs(t)}}

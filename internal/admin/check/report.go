@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -89,6 +90,10 @@ type report struct {
 	target  target
 	passed  [steps]string
 	failure *failure
+	// skipped says why the last steps were left out, though nothing failed.
+	skipped string
+	// outOfReach marks a failure that shows only that the way from here to a pod is closed.
+	outOfReach bool
 }
 
 // kind is the same for targets that fail at one step and need the same cure.
@@ -112,7 +117,7 @@ func (r report) at(s step) (verdict status, detail string) {
 	case r.failure != nil && r.failure.step == s:
 		return statusFail, r.failure.cause
 	case r.passed[s] == "":
-		return statusSkip, "not reached"
+		return statusSkip, cmp.Or(r.skipped, "not reached")
 	}
 	return statusOK, r.passed[s]
 }

@@ -102,7 +102,7 @@ func newestStuck(requests []*request) *request {
 // stuckRequest explains a failure by a certificate request of the target's
 // node, or returns nil if it finds none that is stuck.
 func (c *Checker) stuckRequest(ctx context.Context, t target, s step, symptom string) *failure {
-	if c.cluster == nil {
+	if c.cluster == nil || t.isSidecar() {
 		return nil
 	}
 	var node string

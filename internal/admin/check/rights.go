@@ -2,6 +2,7 @@ package check
 
 import (
 	"context"
+	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -37,10 +38,7 @@ func (c *cluster) lacks(ctx context.Context, who identity) string {
 			{Verb: "create", Group: authorizationv1.GroupName, Resource: "subjectaccessreviews"},
 			{Verb: "create", Group: certificatesv1.GroupName, Resource: "certificatesigningrequests"},
 		} {
-			review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-				User: who.user, Groups: append([]string{"system:authenticated"}, who.groups...), ResourceAttributes: &need,
-			}}
-			if err := c.create(ctx, "/apis/authorization.k8s.io/v1/subjectaccessreviews", review, review); err == nil && !review.Status.Allowed {
+			if c.denies(ctx, who, need) {
 				return need.Resource, nil
 			}
 		}
@@ -49,15 +47,40 @@ func (c *cluster) lacks(ctx context.Context, who identity) string {
 	return resource
 }
 
+// deniedVerb returns the first of the verbs that who is known not to be allowed on one object, or "".
+func (c *cluster) deniedVerb(ctx context.Context, who identity, resource, namespace, name string, verbs ...string) string {
+	verb, _ := once(c, strings.Join([]string{"rights of", who.holder, resource, namespace, name}, " "), func() (string, error) {
+		for _, verb := range verbs {
+			if c.denies(ctx, who, authorizationv1.ResourceAttributes{Verb: verb, Resource: resource, Namespace: namespace, Name: name}) {
+				return verb, nil
+			}
+		}
+		return "", nil
+	})
+	return verb
+}
+
+// denies is false if the API server does not tell.
+func (c *cluster) denies(ctx context.Context, who identity, need authorizationv1.ResourceAttributes) bool {
+	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+		User: who.user, Groups: append([]string{"system:authenticated"}, who.groups...), ResourceAttributes: &need,
+	}}
+	return c.create(ctx, "/apis/authorization.k8s.io/v1/subjectaccessreviews", review, review) == nil && !review.Status.Allowed
+}
+
 // missingRights explains a node's gate that lacks what our manifests give it, or returns nil.
 func (c *Checker) missingRights(ctx context.Context, t target) *failure {
-	if t.gate == nil {
+	if t.gate == nil || t.isSidecar() {
 		return nil
 	}
 	resource := c.cluster.lacks(ctx, t.identity)
 	if resource == "" {
 		return nil
 	}
-	return &failure{cause: t.identity.user + " may not create " + resource, advice: "apply the manifest that you installed again, or upgrade the chart, to restore its binding",
+	return c.restoreRights(t.identity.user + " may not create " + resource)
+}
+
+func (c *Checker) restoreRights(cause string) *failure {
+	return &failure{cause: cause, advice: "apply this release's version of the manifest that you installed, or upgrade the chart, to restore its rights",
 		commands: []string{c.kubectl("apply", "--filename=MANIFEST")}}
 }

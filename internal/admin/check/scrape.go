@@ -16,8 +16,11 @@ import (
 	"github.com/rbacgate/rbacgate/internal/version"
 )
 
-// maxMessage bounds how much of a refusal's body is kept.
-const maxMessage = 1 << 10
+const (
+	// maxMessage bounds how much of a refusal's body is kept.
+	maxMessage = 1 << 10
+	maxHeaders = 64 << 10
+)
 
 // reply is what came back from one request.
 type reply struct {
@@ -51,9 +54,10 @@ func (c *Checker) fetch(ctx context.Context, t target, as credential) (reply, er
 	if as.token != "" {
 		request.Header.Set("Authorization", "Bearer "+as.token)
 	}
-	transport := &http.Transport{TLSClientConfig: t.tlsConfig(), DisableKeepAlives: true}
+	transport := &http.Transport{TLSClientConfig: t.tlsConfig(), DisableKeepAlives: true, MaxResponseHeaderBytes: maxHeaders}
 	if as.certificate != nil {
-		transport.TLSClientConfig.Certificates = []tls.Certificate{*as.certificate}
+		// As Prometheus does, whichever CAs the server names.
+		transport.TLSClientConfig.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return as.certificate, nil }
 	}
 
 	start := time.Now()
@@ -85,6 +89,9 @@ func (c *Checker) scrape(ctx context.Context, t target, r *report) *failure {
 		return c.hangs(t) // it refuses this by itself, with no review and no upstream
 	case err != nil:
 		return c.seeLog(t, upstream, "no reply to a request with no credential: "+err.Error(), "whether it or its upstream does not answer")
+	case t.isSidecar() && answer.status == http.StatusNotFound:
+		r.skipped = noMetrics
+		return nil
 	case answer.stage == "request" || answer.stage == "route":
 		return &failure{upstream, "the gate does not forward this URL: " + answer.String(),
 			"ask for a path that it serves; given the gate's flags, this lists them", []string{shell.Join("rbacgate", "validate", "FLAGS")}}
@@ -94,11 +101,13 @@ func (c *Checker) scrape(ctx context.Context, t target, r *report) *failure {
 		r.passed[authentication] = "not needed: anyone may ask for this path"
 		r.passed[authorization] = "not needed"
 		return c.judgeUpstream(ctx, t, answer, r)
-	case c.credential.description == "":
+	case t.credential.ofMonitors && c.monitors.fault != nil:
+		return c.monitors.fault.at(authentication, "the monitors have no good certificate")
+	case t.credential.description == "":
 		return c.tryServiceAccount("no credential: there is no client certificate in a kubeconfig, and a kubeconfig's token is never sent to a gate")
 	}
 
-	answer, err = c.fetch(ctx, t, c.credential)
+	answer, err = c.fetch(ctx, t, t.credential)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return &failure{upstream, fmt.Sprintf("no reply within %s, though the gate answers a request with no credential", c.given.Timeout),
 			"the upstream hangs or, if --timeout is below the gate's 9s for reviews, perhaps the API server; the gate's log says which", []string{c.logs(t)}}
@@ -109,7 +118,13 @@ func (c *Checker) scrape(ctx context.Context, t target, r *report) *failure {
 	if answer.stage == "authentication" {
 		return c.unauthenticated(ctx, t, answer)
 	}
-	r.passed[authentication] = "the gate accepts " + c.credential.description
+	accepted := "the gate accepts " + t.credential.description
+	if t.credential.ofMonitors && t.gate != nil {
+		if f := c.notFollowing(ctx, t); f != nil {
+			return f.at(authentication, accepted+", but would not learn of a revocation")
+		}
+	}
+	r.passed[authentication] = accepted
 	if answer.stage == "authorization" {
 		return c.unauthorized(ctx, t, answer)
 	}

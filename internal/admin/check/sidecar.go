@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/rbacgate/rbacgate/internal/admin/pod"
 	"github.com/rbacgate/rbacgate/internal/names"
 )
 
@@ -20,26 +19,36 @@ func (s service) String() string { return s.namespace + "/" + s.name }
 // serviceNamed returns the Service of the first host name that is one's.
 func serviceNamed(hosts ...string) service {
 	for _, host := range hosts {
-		name, rest, _ := strings.Cut(host, ".")
-		namespace, _, _ := strings.Cut(rest, ".")
-		if isLabel(name) && isLabel(namespace) && slices.Contains(names.ServiceDNSNames(name, namespace), host) {
-			return service{name, namespace}
+		name, _ := strings.CutSuffix(host, ".cluster.local")
+		parts := strings.Split(name, ".") // [HOST.]SERVICE.NAMESPACE.svc
+		if n := len(parts); (n == 3 || n == 4) && parts[n-1] == "svc" && isLabel(parts[n-3]) && isLabel(parts[n-2]) {
+			return service{parts[n-3], parts[n-2]}
 		}
 	}
 	return service{}
 }
 
-// sidecarsOf returns the pods whose gates ask for the Service's names.
-func (c *cluster) sidecarsOf(ctx context.Context, s service) (found []*gatePod) {
-	if c == nil || s.name == "" {
+// sidecarsOf returns the sidecar that was found or, for a URL, those that ask for its server name.
+func (c *cluster) sidecarsOf(ctx context.Context, t target) []*gatePod {
+	if t.isSidecar() {
+		return []*gatePod{t.gate}
+	}
+	if c == nil || t.service.name == "" {
 		return nil
 	}
 	// They only sharpen the advice, so those that cannot be listed are done without.
-	_ = each(ctx, c, "/api/v1/namespaces/"+s.namespace+"/pods", func(p *corev1.Pod) {
-		if p.DeletionTimestamp == nil && slices.ContainsFunc(pod.Containers(&p.Spec),
-			func(c *corev1.Container) bool { return pod.RunningFlags(p, c).Value("service-name") == s.name }) {
-			found = append(found, gatePodOf(p))
-		}
+	found, _ := once(c, "sidecars of "+t.service.String(), func() (found []*gatePod, _ error) {
+		name := strings.TrimSuffix(t.serverName, ".cluster.local")
+		ofOnePod := strings.HasSuffix(name, "."+names.ServiceDNSNames(t.service.name, t.service.namespace)[0])
+		err := each(ctx, c, "/api/v1/namespaces/"+t.service.namespace+"/pods", func(p *corev1.Pod) {
+			sidecars, _ := sidecarsIn(p)
+			for _, s := range sidecars {
+				if s.service == t.service && (!ofOnePod || s.serverName == name) && len(found) < maxInNamespace {
+					found = append(found, s.gate)
+				}
+			}
+		})
+		return found, err
 	})
 	return found
 }
@@ -69,8 +78,8 @@ func (c *Checker) missingBinding(ctx context.Context, pods []*gatePod) *failure 
 
 // explainSidecar says why the gates behind a Service have no certificate, in the
 // order in which they need things, or returns nil.
-func (c *Checker) explainSidecar(ctx context.Context, s service) *failure {
-	pods := c.cluster.sidecarsOf(ctx, s)
+func (c *Checker) explainSidecar(ctx context.Context, t target) *failure {
+	s, pods := t.service, c.cluster.sidecarsOf(ctx, t)
 	if len(pods) == 0 {
 		return nil
 	}

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rbacgate/rbacgate/internal/admin/pod"
 	"github.com/rbacgate/rbacgate/internal/config/preset"
@@ -25,6 +27,7 @@ type target struct {
 	identity            identity // the gate's own, if its pod is known
 	service             service
 	authority           authority
+	credential          credential
 	// own says that the gate's certificate is, or should be, the signer's.
 	own, needsApprover bool
 	internalOnly       bool // its gate has --internal-ips-only
@@ -35,6 +38,9 @@ func (t target) dependsOn(r role) bool {
 	return r == signer && t.own || r == approver && t.needsApprover
 }
 
+// isSidecar reports whether the target was found in a pod that may be anyone's.
+func (t target) isSidecar() bool { return t.gate != nil && t.preset == "" }
+
 // isLocal reports whether the target is a node's endpoint, and none of Kubernetes' components.
 func (t target) isLocal() bool { return strings.HasPrefix(t.preset, preset.Local+"-") }
 
@@ -42,6 +48,8 @@ func (t target) String() string {
 	switch {
 	case t.gate == nil:
 		return t.url.String()
+	case t.isSidecar():
+		return fmt.Sprintf("%s (sidecar of %s, pod %s)", t.url, t.serverName, t.gate)
 	case t.url == nil:
 		return fmt.Sprintf("%s (pod %s)", t.preset, t.gate)
 	default:
@@ -60,21 +68,31 @@ func (t target) tlsConfig() *tls.Config {
 // gatePod is what is kept of a pod that has a gate. Anyone with a namespace can
 // make pods that are listed here, of over a megabyte each.
 type gatePod struct {
-	namespace, name, uid, node string
-	account                    kube.Account
+	namespace, name, uid, node, container string
+	account                               kube.Account
 	// notRunning says why the gate's container does not run, or "" if it does.
 	notRunning string
 	restarted  bool
+	static     bool
+	// follows says that it has --signer-namespace. signerNamespace is "" if the pod does not show the value.
+	follows         bool
+	signerNamespace string
+	hasClientCA     bool
 }
 
-func gatePodOf(p *corev1.Pod) *gatePod {
+func gatePodOf(p *corev1.Pod, container string, flags pod.Flags) *gatePod {
 	gate := &gatePod{
-		namespace: p.Namespace, name: p.Name, uid: string(p.UID), node: p.Spec.NodeName,
+		namespace: p.Namespace, name: p.Name, uid: string(p.UID), node: p.Spec.NodeName, container: container,
 		account:    kube.Account{Namespace: p.Namespace, Name: p.Spec.ServiceAccountName},
 		notRunning: "the pod is " + string(p.Status.Phase),
+		static:     p.Namespace == metav1.NamespaceSystem && p.Labels["tier"] == "control-plane",
+		follows:    flags.Value("signer-namespace") != "", hasClientCA: flags.Value("client-ca-file") != "",
 	}
-	for _, status := range p.Status.ContainerStatuses {
-		if status.Name != pod.GateName {
+	if namespace := flags.Value("signer-namespace"); isLabel(namespace) {
+		gate.signerNamespace = clip(namespace)
+	}
+	for _, status := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
+		if status.Name != container {
 			continue
 		}
 		switch gate.restarted = status.RestartCount > 0; {

@@ -48,13 +48,26 @@ func (c *Checker) untrusted(ctx context.Context, t target, err error) *failure {
 	case t.gate != nil && t.own != names.IssuedByOwnSigner(leaf) && c.given.CAFile == "":
 		return c.seeLog(t, trust, fmt.Sprintf("the certificate, issued by %q, is not of the authority in the gate's flags", leaf.Issuer), "why it has not replaced that certificate")
 	case t.own && c.given.CAFile == "":
-		return &failure{trust, fmt.Sprintf("the certificate is from a CA that is not, or no longer, %s: %v", t.authority.name, chainErr),
-			"have the gate ask again: delete its pod or, in a static pod, /var/lib/rbacgate/COMPONENT/own/serving.pem", []string{c.logs(t)}}
+		return c.droppedCA(ctx, t, fmt.Sprintf("the certificate is from a CA that is not, or no longer, %s: %v", t.authority.name, chainErr))
 	}
 	again := c.given
 	again.CAFile = "CA_FILE"
 	return &failure{trust, fmt.Sprintf("the certificate, issued by %q, does not verify against %s: %v", leaf.Issuer, t.authority.name, chainErr),
 		"give your scraper, and this command, the CA that issued it", []string{again.commandLine()}}
+}
+
+// droppedCA explains a gate that has not replaced a certificate which scrapers no longer trust.
+func (c *Checker) droppedCA(ctx context.Context, t target, symptom string) *failure {
+	f := &failure{trust, symptom,
+		"have the gate ask again: delete its pod or, in a static pod, /var/lib/rbacgate/COMPONENT/own/serving.pem; with --signer-namespace it asks by itself", []string{c.logs(t)}}
+	switch {
+	case t.gate != nil && t.gate.follows:
+		f.advice = "wait a minute, in which a gate with --signer-namespace asks again; after that, its log says what stops it"
+		return cmp.Or(c.notFollowing(ctx, t).at(trust, symptom), c.awaitedCertificate(ctx, t, symptom), f)
+	case t.gate != nil && !t.gate.static:
+		f.commands = []string{c.kubectl("delete", "pod", t.gate.name, "--namespace="+t.gate.namespace)}
+	}
+	return f
 }
 
 // verifyChain verifies a server's certificate in all but its name.
@@ -72,6 +85,9 @@ func (c *Checker) wrongName(t target, leaf *x509.Certificate) *failure {
 	if len(sans) == 0 {
 		return &failure{trust, "the certificate has no subject alternative name",
 			"give the gate a certificate for " + t.serverName, []string{c.logs(t)}}
+	}
+	if t.isSidecar() {
+		return c.seeLog(t, trust, fmt.Sprintf("the certificate is not for %s, but for %s", t.serverName, strings.Join(sans, ", ")), "whether it listens on that port")
 	}
 	again := c.given
 	again.ServerName = sans[0]
@@ -101,7 +117,7 @@ func (c *Checker) notAGate(t target, s step, symptom string) *failure {
 
 // awaitedCertificate explains why a gate that asks for a certificate gets none, or returns nil.
 func (c *Checker) awaitedCertificate(ctx context.Context, t target, symptom string) *failure {
-	if f := c.explainSidecar(ctx, t.service); f != nil {
+	if f := c.explainSidecar(ctx, t); f != nil {
 		return f.at(trust, symptom)
 	}
 	if f := c.stuckRequest(ctx, t, trust, symptom); f != nil {

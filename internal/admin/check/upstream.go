@@ -11,8 +11,14 @@ import (
 	"github.com/rbacgate/rbacgate/internal/names"
 )
 
+// noMetrics is no failure in a sidecar that was only found, since it may guard any kind of program.
+const noMetrics = "not tested: it has no /metrics; give the URL of a path that it has"
+
 func (c *Checker) judgeUpstream(ctx context.Context, t target, answer reply, r *report) *failure {
 	switch {
+	case t.isSidecar() && answer.status == http.StatusNotFound:
+		r.skipped = noMetrics
+		return nil
 	case answer.reason == names.ReasonInternalError:
 		return c.seeLog(t, upstream, "the gate itself failed: "+answer.String(), "what went wrong inside it")
 	case answer.reason == names.ReasonUpstreamTimeout:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
 	"github.com/rbacgate/rbacgate/test/internal/node"
+	"github.com/rbacgate/rbacgate/test/internal/pki"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
 )
 
@@ -33,6 +34,7 @@ func TestOwnAuthority(t *testing.T) {
 	c.sidecars += "," + apiServer
 	var printed string
 	c.step("Helm and install upgrade the last release", func(c *cluster) { printed = c.upgradeGates() })
+	c.step("the monitors' certificate opens a static pod's gate and the DaemonSet's", scrapeAsMonitors)
 	c.step("kubeadm upgrades with the patches in its configuration", func(c *cluster) {
 		keys := strings.Split(c.find(printed, `apply\.\S+ and node\.\S+`), " and ")
 		section := func(key, more string) string {
@@ -100,6 +102,16 @@ func (c *cluster) upgradeGates() (printed string) {
 	c.Run("rbacgate", "install", "--check", "--image="+node.GateImage, "--authority="+c.authority)
 	c.Await("sh", "-c", `images=$(kubectl get pods --all-namespaces --output='jsonpath={.items[*].spec.containers[*].image}') && ! echo "$images" | grep "$0"`, tools.ReleaseCommit)
 	return printed
+}
+
+func scrapeAsMonitors(c *cluster) {
+	report := c.Await("rbacgate", "check", "--kubeconfig=/etc/kubernetes/admin.conf")
+	c.wantText(report, "4 of 4 targets passed", "the gate accepts the monitors' certificate")
+	pair := pki.TempFile(c.t, "scraper.pem", c.Run("kubectl", "get", namespace, "secret/rbacgate-scraper-tls",
+		"--output=go-template={{range .data}}{{base64decode .}}{{end}}"))
+	for _, component := range []string{controllerManager, kubeProxy} {
+		c.awaitStatus("200", ports()[component], "/metrics", "--cert", pair)
+	}
 }
 
 // upgradeKubernetes runs a `kubeadm upgrade apply`, and then replaces the kubelet and kube-proxy.

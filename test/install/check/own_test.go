@@ -27,10 +27,15 @@ func (c ownCluster) check(args ...string) output {
 }
 
 // await checks until the first report has these verdicts, and returns that report alone.
-func (c ownCluster) await(args []string, verdicts string, parts ...string) (o output) {
+func (c ownCluster) await(args []string, verdicts string, parts ...string) output {
+	c.t.Helper()
+	return c.awaitReport("https://", args, verdicts, parts...)
+}
+
+func (c ownCluster) awaitReport(title string, args []string, verdicts string, parts ...string) (o output) {
 	c.t.Helper()
 	gate.Eventually(c.t, func() error {
-		o = c.check(args...).about("https://")
+		o = c.check(args...).about(title)
 		return o.is(verdicts, parts...)
 	})
 	c.t.Log(o.Stdout)
@@ -52,7 +57,7 @@ func TestOwnAuthority(t *testing.T) {
 
 	process.Kill()
 	setReady(c.T(t), signer, 0)
-	c.check().expectDown(t, "1 of 1 targets passed", "the signer is not ready")
+	c.check().expectDown(t, "1 of 2 targets passed", "1 not checked, such as pod shop", "the signer is not ready")
 }
 
 func (c ownCluster) fixSigner() *gate.Gate {

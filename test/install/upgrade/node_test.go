@@ -6,7 +6,9 @@ package upgrade_test
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -21,6 +23,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/must"
 	"github.com/rbacgate/rbacgate/test/internal/proc"
 	"github.com/rbacgate/rbacgate/test/internal/tools"
@@ -33,6 +36,8 @@ const (
 	stockManifest = `apiVersion: v1
 kind: Pod
 metadata:
+  labels:
+    tier: control-plane
   name: kube-scheduler
   namespace: kube-system
 spec:
@@ -81,6 +86,49 @@ func onANode(t *testing.T, programs ...string) bool {
 	}
 	t.Log(p.Logs())
 	return false
+}
+
+// newNode starts a control plane, and gives the node kubeadm's files for it.
+func newNode(t *testing.T, released, current string) *cluster.Cluster {
+	c := cluster.New(t, cluster.Options{})
+	must.Write(t, "/etc/kubernetes/pki/ca.crt", must.Read(t, c.CAFile))
+	must.Write(t, "/etc/kubernetes/pki/ca.key", must.Read(t, c.CAKeyFile))
+	must.Write(t, "/etc/kubernetes/admin.conf", must.Read(t, c.Kubeconfig))
+	must.Write(t, "/etc/kubernetes/scheduler.conf", string(c.KubeconfigFor(cluster.Credential{})))
+	must.Write(t, manifestPath, stockManifest)
+	playKubelet(t, map[string]string{"rbacgate:released": released, "rbacgate:current": current})
+	return c
+}
+
+func run(t *testing.T, binary string, args ...string) {
+	t.Helper()
+	output, err := exec.Command(binary, append(args, "--timeout=1m")...).CombinedOutput()
+	t.Logf("%q:\n%s", args, output)
+	must.Succeed(t, err)
+}
+
+var errRefused = errors.New("the gate had decided")
+
+// scrape returns an error unless the scheduler's sidecar answers with that status.
+func scrape(ctx context.Context, config *tls.Config, token string, want int) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+nodeIP+":10259/metrics", nil)
+	if err != nil {
+		return err
+	}
+	if token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
+	response, err := (&http.Transport{DisableKeepAlives: true, TLSClientConfig: config}).RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	if response.StatusCode != want {
+		err = fmt.Errorf("a scrape got %d, not %d", response.StatusCode, want)
+		if response.StatusCode < http.StatusInternalServerError {
+			err = errors.Join(err, errRefused)
+		}
+	}
+	return errors.Join(err, response.Body.Close())
 }
 
 // playKubelet starts the pod anew each time its manifest changes. images has each image's binary.
