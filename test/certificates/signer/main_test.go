@@ -23,8 +23,9 @@ import (
 )
 
 const (
-	home       = chart.Namespace
-	secretPath = "/api/v1/namespaces/" + home + "/secrets/" + names.CA
+	home        = chart.Namespace
+	secretPath  = "/api/v1/namespaces/" + home + "/secrets/" + names.CA
+	scraperPath = "/api/v1/namespaces/" + home + "/secrets/" + names.ScraperSecret
 )
 
 type object = map[string]any
@@ -39,7 +40,7 @@ func TestMain(m *testing.M) {
 // install leaves the cluster as after a first apply: no request, and no CA.
 func install(t testing.TB) {
 	t.Helper()
-	for _, path := range []string{kube.CSRsPath, secretPath, configMapPath(home)} {
+	for _, path := range []string{kube.CSRsPath, secretPath, scraperPath, configMapPath(home)} {
 		if err := shared.Client.Delete(t.Context(), path); !apierrors.IsNotFound(err) {
 			must.Succeed(t, err)
 		}

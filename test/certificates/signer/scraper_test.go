@@ -31,10 +31,10 @@ const (
 	day           = 24 * time.Hour
 )
 
-// monitoring is a namespace with the scraper's Secret, which the signer may get and patch.
+// monitoring is the scraper's Secret and its list, under the chart's rights.
 type monitoring struct {
-	t               *testing.T
-	namespace, path string
+	t          *testing.T
+	subscriber string // a namespace with a copy of the CA
 }
 
 // installMonitoring also has the CA made and published, so that every later write is for the scraper.
@@ -42,31 +42,16 @@ func installMonitoring(t *testing.T) monitoring {
 	t.Helper()
 	install(t)
 	namespace := subscribe(t, corev1.ConfigMap{})
-	shared.T(t).Apply(strings.NewReplacer("NAMESPACE", namespace, "SECRET", names.ScraperSecret, "HOME", home).Replace(`
-apiVersion: v1
-kind: List
-items:
-- {apiVersion: v1, kind: Secret, metadata: {name: SECRET, namespace: NAMESPACE}}
-- apiVersion: rbac.authorization.k8s.io/v1
-  kind: Role
-  metadata: {name: signer, namespace: NAMESPACE}
-  rules: [{apiGroups: [""], resources: [secrets], resourceNames: [SECRET], verbs: [get, patch]}]
-- apiVersion: rbac.authorization.k8s.io/v1
-  kind: RoleBinding
-  metadata: {name: signer, namespace: NAMESPACE}
-  roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: signer}
-  subjects: [{kind: ServiceAccount, name: rbacgate-signer, namespace: HOME}]`))
-	shared.T(t).AwaitRBAC()
 	s := start(t)
 	awaitBundle(t, namespace, awaitCA(t))
 	expect.Equal(t, "series without the flag", len(s.client.Metrics(s.health+"/metrics").Select(scraperExpiry)), 0)
 	s.Kill()
-	return monitoring{t, namespace, "/api/v1/namespaces/" + namespace + "/secrets/" + names.ScraperSecret}
+	return monitoring{t, namespace}
 }
 
 func (m monitoring) launch(meddler gate.Meddler) *signer {
 	m.t.Helper()
-	return launchCommand(m.t, gate.Command(m.t), meddler, "--scraper-secret="+m.namespace+"/"+names.ScraperSecret)
+	return launchCommand(m.t, gate.Command(m.t), meddler, "--scraper-secret="+home+"/"+names.ScraperSecret)
 }
 
 // pair is what a Secret holds, as PEM.
@@ -83,7 +68,7 @@ func pairMade(t *testing.T, ago time.Duration) pair {
 
 func (m monitoring) put(p pair) {
 	m.t.Helper()
-	setData(m.t, m.path, map[string][]byte{corev1.TLSCertKey: []byte(p.certificate), corev1.TLSPrivateKeyKey: []byte(p.key)})
+	setData(m.t, scraperPath, map[string][]byte{corev1.TLSCertKey: []byte(p.certificate), corev1.TLSPrivateKeyKey: []byte(p.key)})
 }
 
 func (m monitoring) setList(text string) {
@@ -103,7 +88,7 @@ func (m monitoring) inUseFor(age time.Duration) pair {
 func (m monitoring) secret() pair {
 	m.t.Helper()
 	var secret corev1.Secret
-	must.Succeed(m.t, shared.Client.Get(m.t.Context(), m.path, &secret))
+	must.Succeed(m.t, shared.Client.Get(m.t.Context(), scraperPath, &secret))
 	return pair{string(secret.Data[corev1.TLSCertKey]), string(secret.Data[corev1.TLSPrivateKeyKey])}
 }
 
@@ -160,7 +145,7 @@ func (m monitoring) delay(path string) (s *signer, arrive func() int) {
 func TestScrapersCertificateIsListedFirstAndIsNothingToTheCluster(t *testing.T) {
 	m := installMonitoring(t)
 	began := time.Now()
-	s, arrive := m.delay(m.path)
+	s, arrive := m.delay(scraperPath)
 	listed := m.listIn(home)
 	if waited := time.Since(began); waited < 5*time.Second {
 		t.Errorf("gates had under %s to see the list", waited)
@@ -185,9 +170,9 @@ func TestScrapersCertificateIsListedFirstAndIsNothingToTheCluster(t *testing.T) 
 	// A new CA rewrites the record and every copy.
 	first := awaitCA(t)
 	setData(t, secretPath, nil)
-	awaitBundle(t, m.namespace, awaitCA(t)+first)
+	awaitBundle(t, m.subscriber, awaitCA(t)+first)
 	expect.Equal(t, "the list", m.listIn(home), p.certificate)
-	expect.Equal(t, "a copy's list", m.listIn(m.namespace), "")
+	expect.Equal(t, "a copy's list", m.listIn(m.subscriber), "")
 	if code := s.Stop(); code != 0 || strings.Contains(s.Logs(), "PRIVATE KEY") {
 		t.Errorf("exit code %d after\n%s", code, s.Logs())
 	}
@@ -225,7 +210,7 @@ func TestSignerKilledAtAnyStepLeavesTheScraperItsCertificate(t *testing.T) {
 	expect.Equal(t, "the listing", arrive(), http.StatusOK)
 	expectUntouched(2)
 
-	doomed, arrive = m.delay(m.path)
+	doomed, arrive = m.delay(scraperPath)
 	doomed.Kill()
 	expectUntouched(3)
 	expect.Equal(t, "the delivery", arrive(), http.StatusOK)
@@ -240,18 +225,18 @@ func TestSignerKilledAtAnyStepLeavesTheScraperItsCertificate(t *testing.T) {
 func TestLosingTheScrapersSecretRevokesNothing(t *testing.T) {
 	m := installMonitoring(t)
 	old := m.inUseFor(day)
-	must.Succeed(t, shared.Client.Delete(t.Context(), m.path))
+	must.Succeed(t, shared.Client.Delete(t.Context(), scraperPath))
 	s := m.launch(nil).await("ready")
 	cure := s.WaitLog("level=ERROR", "scraper's certificate", "not found")
 	expect.Equal(t, "the list while there is no Secret", m.listIn(home), old.certificate)
 
-	shared.T(t).Apply("{apiVersion: v1, kind: Secret, metadata: {name: " + names.ScraperSecret + ", namespace: " + m.namespace + "}, immutable: true}")
+	shared.T(t).Apply("{apiVersion: v1, kind: Secret, metadata: {name: " + names.ScraperSecret + ", namespace: " + home + "}, immutable: true}")
 	s.WaitLog("level=ERROR", "create it again empty")
 	expect.Equal(t, "the expiry", s.metric(scraperExpiry), 0)
 	if s.metric("rbacgate_signer_errors_total", "operation=scraper") < 2 {
 		t.Error("the failures are not counted")
 	}
-	must.Succeed(t, shared.Client.Delete(t.Context(), m.path))
+	must.Succeed(t, shared.Client.Delete(t.Context(), scraperPath))
 	followCure(t, cure)
 	next, _ := m.awaitOtherThan(pair{})
 	expect.Equal(t, "the list", m.listIn(home), old.certificate+next.certificate)
@@ -260,7 +245,7 @@ func TestLosingTheScrapersSecretRevokesNothing(t *testing.T) {
 func TestPlantedCertificateIsReplacedAndNeverListed(t *testing.T) {
 	m := installMonitoring(t)
 	old, planted := pairMade(t, day), pairMade(t, day)
-	setData(t, configMapPath(m.namespace), object{names.Scrapers: planted.certificate})
+	setData(t, configMapPath(m.subscriber), object{names.Scrapers: planted.certificate})
 	for _, spoilt := range []pair{planted, {old.certificate, planted.key}} {
 		m.setList(old.certificate)
 		m.put(spoilt)
@@ -277,7 +262,7 @@ func TestRevokedCertificatesStayRevoked(t *testing.T) {
 	// One signer is about to write a list with the old certificate, and one the Secret.
 	first, list := m.delay(configMapPath(home))
 	first.Kill()
-	second, deliver := m.delay(m.path)
+	second, deliver := m.delay(scraperPath)
 	second.Kill()
 
 	m.setList("")
@@ -308,9 +293,9 @@ func TestLastReleasesSignerSharesTheRecord(t *testing.T) {
 	expect.Equal(t, "the bundle", readBundle(t, home), first)
 
 	setData(t, secretPath, nil)
-	awaitBundle(t, m.namespace, awaitCA(t)+first)
+	awaitBundle(t, m.subscriber, awaitCA(t)+first)
 	expect.Equal(t, "the list", m.listIn(home), p.certificate)
-	expect.Equal(t, "a copy's list", m.listIn(m.namespace), "")
+	expect.Equal(t, "a copy's list", m.listIn(m.subscriber), "")
 }
 
 func TestScraperSecretMustBeANameAndNotTheCAs(t *testing.T) {
