@@ -27,10 +27,10 @@ go-test = go -C test test -count=1 -parallel=8
 # The packages of test/ that `make test` leaves to other targets; test/README.md says why.
 e2e-packages = ./gate/prometheus ./gate/recipes ./chart/monitoring ./chart/endpoints ./install/artifacts
 lifecycle-packages = ./install/upgrade ./cluster/controlplane ./cluster/lifecycle ./cluster/oncall ./cluster/kubeadm
-monitoring-packages = ./chart/operator
+monitoring-packages = ./chart/operator ./chart/stacks
 other-packages = $(e2e-packages) $(lifecycle-packages) $(monitoring-packages) ./cluster/publish ./load ./load/cgroup
 
-.PHONY: build quick test test-fips e2e e2e-lifecycle e2e-monitoring e2e-release lint vet vulncheck demo bench pgo manifests dist release image image-archive clean
+.PHONY: build quick test test-fips e2e e2e-lifecycle e2e-monitoring e2e-stacks e2e-release lint vet vulncheck demo bench pgo manifests dist release image image-archive clean
 
 build:
 	$(call build,bin/rbacgate)
@@ -72,6 +72,11 @@ e2e-lifecycle:
 e2e-monitoring:
 	@$(tool) $(control-plane) helm release-rbacgate prometheus-operator prometheus-operator-crds prometheus3 >/dev/null
 	$(go-test) -p=1 -parallel=3 -timeout=30m $(monitoring-packages)
+
+# KUBE_PROMETHEUS and HELM_CHARTS name checkouts of two other projects; see test/README.md.
+e2e-stacks:
+	@$(tool) $(control-plane) helm prometheus-operator prometheus-operator-crds prometheus3 >/dev/null
+	$(go-test) -parallel=2 -timeout=30m -tags=stack ./chart/stacks
 
 # Every platform, a build from an empty cache, and a kubeadm node that installs the release.
 e2e-release:

@@ -48,3 +48,19 @@ render monitors.yaml 'Authority own: ServiceMonitors and alerts for own-ca.yaml.
 render daemonset.yaml 'Authority cluster: gates as DaemonSets, with their approver and RBAC.' "$cluster"
 render static-pods.yaml 'Authority cluster: the approver and RBAC for gates in static pods.' \
 	"$cluster" --set=daemonSets.enabled=false
+
+mkdir -p "$out/kube-prometheus" "$out/prometheus-community"
+render kube-prometheus/rbacgate.yaml 'Authority own: gates, their signer and monitors for the Component in this folder.' \
+	"$own" --set=monitoring.namespace=monitoring,monitoring.serviceMonitors.enabled=true,monitoring.prometheusRule.enabled=true \
+	--set=monitoring.serviceMonitors.interval=30s,monitoring.serviceMonitors.slis=true \
+	--set-json='monitoring.readers=[{"namespace":"monitoring","name":"prometheus-k8s"}]'
+
+# Helm cannot give a file of values to a subchart, so this one holds both under their keys.
+{
+	echo '# Values for kube-prometheus-stack that put a gate before its two exporters; see ../README.md.'
+	echo '# Made by deploy/render.sh from the files of their own charts. Change those, not this file.'
+	for chart in prometheus-node-exporter kube-state-metrics; do
+		echo "$chart:"
+		sed -e '/^#/d' -e 's/^./  &/' "$deploy/prometheus-community/$chart.yaml"
+	done
+} >"$out/prometheus-community/kube-prometheus-stack-exporters.yaml"

@@ -93,6 +93,8 @@ git archive "$commit" deploy | tar -x -C "$stage"
 sed -i -e '/^image:/,/^$/{' -e '/^  #.*make image/d' -e "s|^  repository: .*|  repository: $repository|" -e "s|^  tag: .*|  tag: $VERSION@$digest|" -e '}' \
 	"$stage/deploy/chart/values.yaml"
 HELM=$helm "$stage/deploy/render.sh" "$out"
+# These are used from a checkout, with the files beside them.
+rm -r "$out/kube-prometheus" "$out/prometheus-community"
 # Helm records the time of the chart's files when it packs them, and of the package when it pushes that.
 chart=$out/rbacgate-${VERSION#v}.tgz
 find "$stage/deploy/chart" -exec touch --date="@$SOURCE_DATE_EPOCH" {} +

@@ -16,7 +16,7 @@ subjects:
 ---
 apiVersion: v1
 kind: Service
-metadata: {name: web, namespace: shop}
+metadata: {name: web, namespace: shop, labels: {app: web}}
 spec:
   selector: {app: web}
   ports:
@@ -48,6 +48,7 @@ spec:
         - --secure-listen-address=:8443
         - --upstream=http://127.0.0.1:8080
         - --service-name=web
+        - --signer-namespace=rbacgate-system # Accept the monitors' certificate.
         - --proxy-endpoints-port=8444
         ports:
         - {name: https, containerPort: 8443}

@@ -79,7 +79,10 @@ func TestPlainManifestsAreCurrent(t *testing.T) {
 	if result := gate.RunCommand(t, cmd); result.ExitCode != 0 {
 		t.Fatal(result.Stderr)
 	}
-	for _, name := range []string{"own-ca.yaml", "signer.yaml", "monitors.yaml", "daemonset.yaml", "static-pods.yaml"} {
+	for _, name := range []string{
+		"own-ca.yaml", "signer.yaml", "monitors.yaml", "daemonset.yaml", "static-pods.yaml",
+		"kube-prometheus/rbacgate.yaml", "prometheus-community/kube-prometheus-stack-exporters.yaml",
+	} {
 		if must.Read(t, filepath.Join(dir, name)) != must.Read(t, chart.Path(t, name)) {
 			t.Errorf("deploy/%s differs from the chart; run make manifests", name)
 		}
