@@ -1,6 +1,6 @@
 # Values for kube-prometheus-stack that leave the four components to rbacgate's
-# ServiceMonitors, which verify TLS and scrape as an account that may only read
-# metrics. Install those first; see docs/monitoring.md.
+# ServiceMonitors, which verify TLS and do not send Prometheus's own token.
+# Install those first; see docs/monitoring.md.
 #
 # Each component itself stays enabled, so the stack keeps its rules and
 # dashboards. They match, since our monitors have the same job names.

@@ -62,7 +62,7 @@ func (r *run) makeCredentials(s sidecar, n node) (credentials, error) {
 func (s sidecar) credentialsFix() string {
 	switch {
 	case s.source == givenFiles:
-		return "issue them as docs/static-pods.md describes under \"An external CA\""
+		return "issue them as docs/configuration.md describes under \"An external CA\""
 	case s.isAPIServer():
 		return "kube-apiserver needs the CA's key on this node, or --certificates-from"
 	case s.source == bootstrapToken:

@@ -3,7 +3,7 @@ package install
 import "path/filepath"
 
 // Where install reads and writes. Later releases must be able to upgrade and
-// remove what this one wrote; docs/static-pods.md describes it as format 1.
+// remove what this one wrote; docs/configuration.md describes it as format 1.
 const (
 	kubernetesDir       = "/etc/kubernetes"
 	manifestsDir        = kubernetesDir + "/manifests"

@@ -53,7 +53,7 @@ func followTutorial(c *cluster) {
 	// A busy machine can outlast check's timeout.
 	var report string
 	c.Eventually(func() (err error) {
-		report, err = try(block("rbacgate check --service-account"))
+		report, err = try(block("rbacgate check\n"))
 		return err
 	})
 	wantText(c.t, report, fmt.Sprintf("%d of %[1]d targets passed", 4*len(c.Addresses)))
