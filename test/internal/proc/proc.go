@@ -62,6 +62,9 @@ func Start(cmd *exec.Cmd) (*Process, error) {
 // PID returns the process's id.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
+// Args returns its arguments, without the program's name.
+func (p *Process) Args() []string { return p.cmd.Args[1:] }
+
 // Done is closed once the process has ended and its output is complete.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
