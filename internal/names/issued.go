@@ -11,6 +11,10 @@ const SidecarRole = "rbacgate-sidecar"
 // IssuedByOwnSigner goes by the subjects that OwnSigner gives, and no gate asks
 // for. It tells the two authorities apart, and proves nothing.
 func IssuedByOwnSigner(leaf *x509.Certificate) bool {
-	name := leaf.Subject.CommonName
-	return strings.HasPrefix(name, "rbacgate node ") || strings.HasPrefix(name, "rbacgate namespace ")
+	return strings.HasPrefix(leaf.Subject.CommonName, "rbacgate node ") || IssuedToNamespace(leaf)
+}
+
+// IssuedToNamespace reports whether a certificate of OwnSigner is a pod's, and not a node's.
+func IssuedToNamespace(leaf *x509.Certificate) bool {
+	return strings.HasPrefix(leaf.Subject.CommonName, "rbacgate namespace ")
 }

@@ -28,9 +28,9 @@ import (
 func TestTargetsComeFromTheGatesFlags(t *testing.T) {
 	const dualStack = `"hostIP": "10.0.0.1", "hostIPs": [{"ip": "10.0.0.1"}, {"ip": "fd00::1"}]`
 	for _, c := range []struct {
-		name, args, status string
-		podNetwork         bool
-		want               []string
+		name, args, status      string
+		podNetwork, inDaemonSet bool
+		want                    []string
 	}{
 		{name: "each IP", args: "--preset=etcd --node-ip=$(IPS)", status: dualStack,
 			want: []string{"https://10.0.0.1:2381/metrics 10.0.0.1", "https://[fd00::1]:2381/metrics fd00::1"}},
@@ -42,6 +42,7 @@ func TestTargetsComeFromTheGatesFlags(t *testing.T) {
 		{name: "a DNS name", args: "--preset=etcd --node-ip=10.0.0.2 --serving-sans=$(NODE).example", want: []string{"https://10.0.0.2:2381/metrics cp1.example"}},
 		{name: "a DNS name beside the IP", args: "--preset=etcd --node-ip=10.0.0.2 --serving-sans=a.example,10.0.0.2", want: []string{"https://10.0.0.2:2381/metrics 10.0.0.2"}},
 		{name: "not started", args: "--preset=etcd --node-ip=$(IPS)", want: []string{"<nil> "}},
+		{name: "another's address", args: "--preset=etcd --node-ip=10.0.0.1,10.0.0.2", status: dualStack, inDaemonSet: true, want: []string{"https://10.0.0.1:2381/metrics 10.0.0.1"}},
 		{name: "only our labels", args: "--preset=etcd --node-ip=10.0.0.2", podNetwork: true},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -51,6 +52,9 @@ func TestTargetsComeFromTheGatesFlags(t *testing.T) {
 				{"name": "IPS", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIPs"}}},
 				{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]}]}, "status": {%s}}`, !c.podNetwork, args, c.status), &pod); err != nil {
 				t.Fatal(err)
+			}
+			if !c.inDaemonSet {
+				pod.Namespace, pod.Labels = "kube-system", map[string]string{"tier": "control-plane"}
 			}
 			var got []string
 			for _, target := range targetsOf(&pod) {

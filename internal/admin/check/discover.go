@@ -68,7 +68,6 @@ func targetsOf(p *corev1.Pod) []target {
 	if sans := flags.List("serving-sans"); len(sans) > 0 && !slices.ContainsFunc(sans, isIP) {
 		dnsName = sans[0]
 	}
-	hosts := slices.DeleteFunc(flags.List("node-ip"), func(ip string) bool { return !isIP(ip) })
 	rotateServing, rotateClient := flags.Bool("rotate-server-certificates"), flags.Bool("rotate-certificates")
 	base := target{gate: gatePodOf(p, pod.GateName, flags), own: rotateServing && flags.Value("serving-signer-name") == names.OwnSigner}
 	base.internalOnly, base.identity = flags.Bool("internal-ips-only"), accountIdentity(base.gate.account)
@@ -76,6 +75,10 @@ func targetsOf(p *corev1.Pod) []target {
 	if rotateClient || flags.Value("kubeconfig") != "" {
 		base.identity = nodeIdentity(p.Spec.NodeName)
 	}
+	// Only an administrator's static pod is believed about an address that the kubelet does not report.
+	hosts := slices.DeleteFunc(flags.List("node-ip"), func(ip string) bool {
+		return !isIP(ip) || !base.gate.static && !slices.Contains(p.Status.HostIPs, corev1.HostIP{IP: ip})
+	})
 	var targets []target
 	for _, text := range flags.List("preset") {
 		served, err := preset.Parse(text)

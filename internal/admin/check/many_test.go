@@ -42,7 +42,7 @@ func (f *fleet) add(count int, address net.Addr) {
 		f.pods = append(f.pods, object{
 			"metadata": object{"namespace": "gates", "name": fmt.Sprint("gate-", len(f.pods))},
 			"spec":     object{"nodeName": fmt.Sprintf("node-%04d", len(f.pods)), "hostNetwork": true, "containers": []object{{"name": "rbacgate", "args": args}}},
-			"status":   object{"containerStatuses": []object{{"name": "rbacgate", "state": object{"running": object{}}}}},
+			"status":   object{"hostIPs": []object{{"ip": "127.0.0.1"}}, "containerStatuses": []object{{"name": "rbacgate", "state": object{"running": object{}}}}},
 		})
 	}
 }
@@ -176,7 +176,7 @@ func TestExternalAddressIsCheckedOnlyIfServed(t *testing.T) {
 	for flag, want := range map[string]int{"--internal-ips-only": 1, "--internal-ips-only=false": 2} {
 		pod := object{"spec": object{"nodeName": "one", "hostNetwork": true, "containers": []object{
 			{"name": "rbacgate", "args": []string{"--preset=etcd", "--node-ip=10.0.0.1,2001:db8::1", flag}},
-		}}}
+		}}, "status": object{"hostIPs": []object{{"ip": "10.0.0.1"}, {"ip": "2001:db8::1"}}}}
 		node := object{"metadata": object{"name": "one"}, "status": object{"addresses": []object{
 			{"type": "ExternalIP", "address": "10.0.0.1"}, {"type": "InternalIP", "address": "10.0.0.1"}, {"type": "ExternalIP", "address": "2001:db8:0::1"},
 		}}}

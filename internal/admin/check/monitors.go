@@ -143,7 +143,7 @@ func (c *Checker) notFollowing(ctx context.Context, t target) *failure {
 	if namespace == "" {
 		return nil
 	}
-	pods, onNode := c.cluster.sidecarsOf(ctx, t), t.gate != nil && !t.isSidecar()
+	pods, onNode := c.cluster.sidecarsOf(ctx, t), t.isOnNode()
 	if onNode {
 		pods = []*gatePod{t.gate}
 	}

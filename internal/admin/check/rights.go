@@ -70,7 +70,7 @@ func (c *cluster) denies(ctx context.Context, who identity, need authorizationv1
 
 // missingRights explains a node's gate that lacks what our manifests give it, or returns nil.
 func (c *Checker) missingRights(ctx context.Context, t target) *failure {
-	if t.gate == nil || t.isSidecar() {
+	if !t.isOnNode() {
 		return nil
 	}
 	resource := c.cluster.lacks(ctx, t.identity)

@@ -3,6 +3,7 @@ package check
 import (
 	"cmp"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"net/url"
@@ -15,6 +16,7 @@ import (
 	"github.com/rbacgate/rbacgate/internal/admin/pod"
 	"github.com/rbacgate/rbacgate/internal/config/preset"
 	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/names"
 )
 
 // target is one URL to scrape.
@@ -41,6 +43,9 @@ func (t target) dependsOn(r role) bool {
 // isSidecar reports whether the target was found in a pod that may be anyone's.
 func (t target) isSidecar() bool { return t.gate != nil && t.preset == "" }
 
+// isOnNode reports whether it is a gate of a DaemonSet or a static pod.
+func (t target) isOnNode() bool { return t.gate != nil && t.preset != "" }
+
 // isLocal reports whether the target is a node's endpoint, and none of Kubernetes' components.
 func (t target) isLocal() bool { return strings.HasPrefix(t.preset, preset.Local+"-") }
 
@@ -62,7 +67,16 @@ func (t target) address() string {
 }
 
 func (t target) tlsConfig() *tls.Config {
-	return &tls.Config{RootCAs: t.authority.pool, ServerName: t.serverName, MinVersion: tls.VersionTLS12}
+	return &tls.Config{
+		RootCAs: t.authority.pool, ServerName: t.serverName, MinVersion: tls.VersionTLS12,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			// A pod with our labels could ask to be verified by the name of its own Service.
+			if t.isOnNode() && names.IssuedToNamespace(state.PeerCertificates[0]) {
+				return errors.New("the pod poses as a node's gate, with the certificate of a Service")
+			}
+			return nil
+		},
+	}
 }
 
 // gatePod is what is kept of a pod that has a gate. Anyone with a namespace can

@@ -1,15 +1,23 @@
 package check
 
 import (
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/json"
 	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/rbacgate/rbacgate/internal/pki"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
@@ -85,4 +93,43 @@ func TestPodsOwnNameIsOfItsService(t *testing.T) {
 			t.Errorf("%s: got %v", host, got)
 		}
 	}
+}
+
+func TestLargePodsAreNotKept(t *testing.T) {
+	heap := func() int {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.GC() // the first only ages what pools hold
+		runtime.ReadMemStats(&m)
+		return int(m.HeapAlloc)
+	}
+	const pods, size = 32, 1 << 19
+	large := tenantPod("shop", "10.1.0.7", 1, "")
+	large["spec"].(object)["containers"].([]object)[0]["args"] = []string{"-c", "--service-name=db --signer-namespace=gates " + strings.Repeat("x", size)}
+	c := checkerFor(t, map[string]any{"/v1/pods": object{"items": slices.Repeat([]object{large}, pods)}})
+	before := heap()
+	found := c.cluster.sidecars(t.Context(), &gaps{})
+	if kept := heap() - before; len(found) != pods || kept > pods*size/4 {
+		t.Errorf("%d sidecars take %d bytes", len(found), kept)
+	}
+	runtime.KeepAlive(found)
+}
+
+func TestServicesCertificateDoesNotPassForANodes(t *testing.T) {
+	pair, err := pki.SelfSign(pki.Leaf{
+		Subject: pkix.Name{CommonName: "rbacgate namespace shop"}, DNSNames: []string{"web.shop.svc"}, Usage: x509.ExtKeyUsageServerAuth, Lifetime: time.Hour,
+	}, time.Now())
+	testkit.Check(t, err)
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the server got a request") }))
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{*pair}}
+	server.StartTLS()
+	defer server.Close()
+	f := fleet{t: t, roots: x509.NewCertPool()}
+	f.roots.AddCert(pair.Leaf)
+	f.add(1, server.Listener.Addr())
+	gate := f.pods[0]["spec"].(object)["containers"].([]object)[0]
+	gate["args"] = append(gate["args"].([]string), "--serving-sans=web.shop.svc")
+	var out strings.Builder
+	err = f.checker().Run(t.Context(), &out, nil)
+	testkit.Contains(t, fmt.Sprint(&out, err), "poses as a node's gate", "1 of 1 targets failed")
 }

@@ -102,6 +102,7 @@ func staticPodWithOwnCA(c *cluster) {
 	}()
 	c.awaitScrapes(scheduler)
 	c.awaitCheckSuccess(1)
+	wantText(c.t, c.Await("rbacgate", "check", "--kubeconfig=/etc/kubernetes/admin.conf"), "the gate accepts the monitors' certificate")
 
 	// With no signer, only the stored certificate can be verified after this.
 	c.Run("kubectl", "delete", namespace, "deployment/rbacgate-signer", "--cascade=foreground")

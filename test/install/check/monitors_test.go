@@ -4,6 +4,8 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"fmt"
+	"net"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -76,7 +78,7 @@ func (c ownCluster) fixStaticPod() {
 		"--rotate-server-certificates", "--serving-signer-name=" + names.OwnSigner,
 		"--kubeconfig=" + h.Kubeconfig(cluster.Credential{Cert: c.CA.Client(names.GateUserPrefix+node, names.GatesGroup)}),
 	}
-	url := []string{fmt.Sprintf("https://%s:%d", ip, c.Ports.EtcdMetrics)}
+	url := []string{"https://" + net.JoinHostPort(ip, strconv.Itoa(c.Ports.EtcdMetrics))}
 	run := func(more ...string) (stop func()) {
 		pod := &corev1.Pod{Spec: corev1.PodSpec{HostNetwork: true, Containers: []corev1.Container{{Name: "rbacgate", Image: "rbacgate", Args: append(more, args...)}}}}
 		pod.Name, pod.Namespace, pod.Labels = "etcd", "kube-system", map[string]string{"tier": "control-plane"}
