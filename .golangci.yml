@@ -41,7 +41,7 @@ linters:
             - pkg: github.com/spf13/cobra
         # All that proxy links: no OIDC, audit log, listener, file of the gate or other program.
         library:
-          files: ["${config-path}/proxy/**", "${config-path}/authz/**", "${config-path}/internal/guard/**", "${config-path}/internal/review/**", "${config-path}/internal/route/**", "${config-path}/authn/*.go", "!$test"]
+          files: ["${config-path}/proxy/**", "${config-path}/authz/**", "${config-path}/internal/guard/**", "${config-path}/internal/scraper/**", "${config-path}/internal/review/**", "${config-path}/internal/route/**", "${config-path}/authn/*.go", "!$test"]
           deny:
             - pkg: github.com/rbacgate/rbacgate/authn/oidc
             - pkg: github.com/rbacgate/rbacgate/internal/server

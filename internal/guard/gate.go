@@ -113,7 +113,7 @@ func (g *Gate) admit(x *Exchange) *Refusal {
 	if refused := g.authenticate(x); refused != nil {
 		if secure := x.Request.TLS; secure != nil && len(secure.PeerCertificates) > 0 {
 			// A connection keeps its certificate, so only a new one can bring a better.
-			refused.with("Connection", "close")
+			return refused.with("Connection", "close")
 		}
 		return refused
 	}

@@ -175,7 +175,7 @@ func openStream(t *testing.T, client *gate.Client, url string) io.Reader {
 	request, err := http.NewRequest(http.MethodGet, url, http.NoBody)
 	must.Succeed(t, err)
 	request.Header.Set("Accept", "text/event-stream")
-	response, err := client.HTTP.Do(request) //nolint:bodyclose // when the test ends
+	response, err := client.HTTP.Do(request)
 	must.Succeed(t, err)
 	t.Cleanup(func() { _ = response.Body.Close() })
 	rest := bufio.NewReader(response.Body)
