@@ -1,6 +1,9 @@
 package chart_test
 
 import (
+	"crypto/tls"
+	"net/http"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -9,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/rbacgate/rbacgate/test/internal/chart"
+	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/must"
 )
@@ -31,4 +35,24 @@ func TestDocumentedSidecarIsValid(t *testing.T) {
 	if probe := regexp.MustCompile(containers[0].ReadinessProbe.HTTPGet.Path + ` .*\bprobe\b`); result.ExitCode != 0 || !probe.MatchString(result.Stdout) {
 		t.Errorf("want a probe route for the readiness probe, got %+v", result)
 	}
+}
+
+func TestTutorialsCertificateWorksUntilTheDocumentedRevocation(t *testing.T) {
+	t.Parallel()
+	c := cluster.New(t, cluster.Options{ControllerManager: true, Scheduler: true})
+	release := chart.HelmInstall(t, c, chart.Path(t, "chart"), "--set=signer.allowedCIDRs={127.0.0.0/8}")
+	addNodes(release)
+	metrics := start(t, c, release).controlPlane.URL("etcd") + "/metrics"
+	release.ScraperCertificate(chart.Namespace)
+
+	dir := t.TempDir()
+	chart.Follow(t, c, dir, "tutorial.md", "cd ", `cd "$(mktemp -d)"`, "")
+	pair, err := tls.LoadX509KeyPair(filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key"))
+	must.Succeed(t, err)
+	scraper := verifying(t, must.Read(t, dir, "ca.crt"), gate.ClientOptions{})
+	scraper.Transport.TLSClientConfig.Certificates = []tls.Certificate{pair}
+	scraper.Await(metrics, http.StatusOK)
+
+	chart.Follow(t, c, dir, operationsPage, "kubectl patch configmap rbacgate-ca --namespace=rbacgate-system --type=merge --patch='{\"data\":{")
+	scraper.Await(metrics, http.StatusUnauthorized)
 }
