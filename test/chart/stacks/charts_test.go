@@ -98,7 +98,9 @@ func TestKubePrometheusStack(t *testing.T) {
 
 func TestExportersCharts(t *testing.T) {
 	t.Parallel()
-	nodes, state := chart.Parse(t, exporter(t, "prometheus-node-exporter")), chart.Parse(t, exporter(t, "kube-state-metrics"))
+	// The operator refuses that chart's timeout of 10s under the tests' shorter interval.
+	nodes := chart.Parse(t, exporter(t, "prometheus-node-exporter", "--set=prometheus.monitor.interval=10s"))
+	state := chart.Parse(t, exporter(t, "kube-state-metrics"))
 	c := cluster.New(t, operator.Cluster())
 	h := c.T(t)
 	operator.InstallCRDs(t, c)

@@ -47,10 +47,12 @@ func kustomize(t *testing.T, components ...string) chart.Manifests {
 		must.Succeed(t, err)
 		return path
 	}
-	text := fmt.Sprintf("resources: [%q]\ncomponents:\n", relative(checkout(t, "KUBE_PROMETHEUS", "prometheus-operator/kube-prometheus")))
+	var paths []string
 	for _, component := range components {
-		text += fmt.Sprintf("- %q\n", relative(chart.Path(t, component)))
+		paths = append(paths, strconv.Quote(relative(chart.Path(t, component))))
 	}
+	text := fmt.Sprintf("{resources: [%q], components: [%s]}",
+		relative(checkout(t, "KUBE_PROMETHEUS", "prometheus-operator/kube-prometheus")), strings.Join(paths, ", "))
 	must.Write(t, filepath.Join(dir, "kustomization.yaml"), text)
 	cmd := exec.Command(tools.Must(t, "kubectl"), "kustomize", dir)
 	cmd.Env = []string{"HOME=" + t.TempDir()}

@@ -145,7 +145,7 @@ func (k *kubelet) awaitProbes(pod *corev1.Pod, ip string) {
 				if err != nil {
 					return err
 				}
-				defer response.Body.Close()
+				_ = response.Body.Close()
 				if response.StatusCode != http.StatusOK {
 					return fmt.Errorf("%s: %s", url, response.Status)
 				}
