@@ -8,6 +8,8 @@ import (
 	"github.com/rbacgate/rbacgate/authz"
 )
 
+type request = authorizer.AttributesRecord
+
 func TestRules(t *testing.T) {
 	alice := &user.DefaultInfo{Name: "alice", Groups: []string{"dev", "ops"}}
 	path := request{User: alice, Verb: "get", Path: "/metrics"}
