@@ -1170,7 +1170,7 @@ spec:
           certificate is new or revoked, or that a CA is dropped. Its log says whether
           the API server or its own RBAC is the cause.
         summary: A gate cannot watch the signer's ConfigMap.
-      expr: rbacgate_signer_watch_up == 0
+      expr: last_over_time(rbacgate_signer_watch_up[1h]) == 0
       for: 15m
       labels:
         severity: warning

@@ -137,8 +137,9 @@ groups:
       summary: The scraper's certificate is missing, or has not been renewed.
       description: Scrapes fail once the Secret rbacgate-scraper-tls has no valid certificate. The signer's log gives the fix.
 
+  # After a revocation such a gate cannot be scraped, and still admits the old certificate.
   - alert: RbacgateWatchFailing
-    expr: rbacgate_signer_watch_up == 0
+    expr: last_over_time(rbacgate_signer_watch_up[1h]) == 0
     for: 15m
     labels:
       severity: warning

@@ -63,6 +63,21 @@ tests:
         summary: A gate cannot watch the signer's ConfigMap.
         description: The gate at forbidden will not learn that a scraper's certificate is new or revoked, or that a CA is dropped. Its log says whether the API server or its own RBAC is the cause.
 
+- name: a gate that is cut off, and refuses the certificate that follows a revocation
+  interval: 1m
+  input_series:
+  - {series: 'rbacgate_signer_watch_up{instance="cut-off"}', values: 1 0x4 stale}
+  - {series: 'rbacgate_signer_watch_up{instance="deleted"}', values: 0x4 1 stale}
+  alert_rule_test:
+  - alertname: RbacgateWatchFailing
+    eval_time: 60m
+    exp_alerts:
+    - exp_labels: {severity: warning, instance: cut-off}
+      exp_annotations:
+        summary: A gate cannot watch the signer's ConfigMap.
+        description: The gate at cut-off will not learn that a scraper's certificate is new or revoked, or that a CA is dropped. Its log says whether the API server or its own RBAC is the cause.
+  - {alertname: RbacgateWatchFailing, eval_time: 70m}
+
 # Time starts at 0, and a day is 86400.
 - name: certificates
   interval: 1m
