@@ -66,7 +66,8 @@ func (k *Keeper) establish(ctx context.Context) authority {
 			namespace, names.CA)}
 	case apierrors.IsInvalid(recordErr):
 		return authority{state: stateUnrecorded, err: fmt.Errorf(
-			"the ConfigMap %s/%s does not take the CA; create it again, with its %s and nothing else: %w", namespace, names.CA, names.CABundleKey, recordErr)}
+			"the ConfigMap %s/%s does not take the CA; create it again, with its %s and %s (if it has that) and nothing else: %w",
+			namespace, names.CA, names.CABundleKey, names.Scrapers, recordErr)}
 	case recordErr != nil:
 		unread = unread && found.ca.Leaf.Equal(k.lastCA)
 		return authority{state: stateUnknown, unread: unread, err: fmt.Errorf("cannot record the CA in the ConfigMap %s/%s: %w", namespace, names.CA, recordErr)}
