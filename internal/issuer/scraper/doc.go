@@ -17,8 +17,8 @@
 //
 // A key leaves the signer's memory only for the Secret, and only in a later round
 // that finds its certificate listed (Keeper.deliver). By then gates have had a
-// period to see the list. A signer that is killed in between, or loses to
-// another, leaves an entry whose key nobody has.
+// period to see the list, or about an hour if the one in use is merely old. A signer
+// that is killed in between, or loses to another, leaves an entry whose key nobody has.
 //
 // Signers elect no leader. Each round reads the Secret before the list, so whatever
 // another signer has put in the Secret is seen to be listed, and the Secret is

@@ -23,10 +23,13 @@ import (
 const (
 	// A certificate is replaced after half of this. Some agents read a changed Secret only days later.
 	lifetime = 60 * 24 * time.Hour
-	// period is the time between rounds, and so what gates get to see a new entry
-	// before any scraper can show it. The signer may not watch the Secret.
+	// period is the time between rounds, and so the least that gates get to see a new
+	// entry before any scraper can show it. The signer may not watch the Secret.
 	period       = 5 * time.Second
 	roundTimeout = 15 * time.Second
+	// While the Secret's certificate still works, gates get longer, since one may be cut
+	// off: this long at half its life, and less in proportion as its end nears.
+	fullNotice = time.Hour
 )
 
 // Config is all required.
@@ -96,6 +99,7 @@ func (k *Keeper) round(ctx context.Context) error {
 		}
 		return err
 	}
+	var notice time.Duration
 	flaw := found.flaw()
 	if flaw != "" {
 		k.expiry.Set(0)
@@ -106,17 +110,26 @@ func (k *Keeper) round(ctx context.Context) error {
 			return nil
 		}
 		flaw = "is past half its life"
+		notice = min(fullNotice, found.inSecret.NotAfter.Sub(found.at)/(lifetime/2/fullNotice))
 	}
 	switch {
 	case k.made != nil && found.listed.find(pki.EncodeCertificates(k.made.Leaf)) != nil:
+		if notice > 0 && age(k.made.Leaf, found.at) < notice {
+			return nil
+		}
 		return k.deliver(ctx, found)
-	case found.listed.tooSoon(found.at):
+	case found.listed.tooSoon(found.at, notice):
 		return nil
 	}
 	return k.list(ctx, found, "the Secret's certificate "+flaw)
 }
 
 func halfway(c *x509.Certificate) time.Time { return c.NotBefore.Add(c.NotAfter.Sub(c.NotBefore) / 2) }
+
+// age is the time since a signer made c.
+func age(c *x509.Certificate, now time.Time) time.Duration {
+	return now.Sub(c.NotBefore.Add(pki.Backdate))
+}
 
 // list makes a certificate and adds it to the list.
 func (k *Keeper) list(ctx context.Context, found *reading, reason string) (err error) {

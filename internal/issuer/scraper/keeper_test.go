@@ -19,11 +19,14 @@ func TestEachCertificateServesThirtyDaysAndIsGoodForSixty(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		all := []*x509.Certificate{w.settle()}
 		one, other := w.signer(), w.signer()
+		time.Sleep(time.Hour)
 		for today := 1; today <= 200; today++ {
-			time.Sleep(day)
-			for range 3 {
-				testkit.Check(t, one.round(t.Context()))
-				other.rounds(1)
+			for _, pause := range []time.Duration{day - time.Hour, time.Hour} {
+				time.Sleep(pause)
+				for range 2 {
+					testkit.Check(t, one.round(t.Context()))
+					other.rounds(1)
+				}
 			}
 			if now, last := w.inUse(), all[len(all)-1]; !now.Equal(last) {
 				if bytes.Equal(now.RawSubjectPublicKeyInfo, last.RawSubjectPublicKeyInfo) {
@@ -38,6 +41,52 @@ func TestEachCertificateServesThirtyDaysAndIsGoodForSixty(t *testing.T) {
 	})
 }
 
+func TestPlannedRenewalGivesGatesAnHourAndListsOneMeanwhile(t *testing.T) {
+	for _, restart := range []bool{false, true} {
+		inWorld(t, func(t *testing.T, w *world) {
+			old := w.settle()
+			time.Sleep(30 * day)
+			one, other, entries := w.signer(), w.signer(), 2
+			one.rounds(1)
+			if restart {
+				one, entries = w.signer(), 3
+			}
+			for began := time.Now(); w.inUse().Equal(old); other.rounds(1) {
+				if time.Since(began) > time.Duration(entries-1)*61*time.Minute {
+					t.Fatalf("restart %t: nothing was delivered", restart)
+				}
+				testkit.Check(t, one.round(t.Context()))
+			}
+			if notice := age(w.inUse(), time.Now()); notice < 59*time.Minute || len(w.listed()) != entries {
+				t.Errorf("restart %t: gates had %s, and %d are listed", restart, notice, len(w.listed()))
+			}
+		})
+	}
+}
+
+func TestTroubleDuringAPlannedRenewalDoesNotWaitForIt(t *testing.T) {
+	for name, trouble := range map[string]func(*world){
+		"missing": func(w *world) { w.setSecret(nil, nil) },
+		"spoilt":  func(w *world) { w.setSecret(w.secret.Data[corev1.TLSCertKey], nil) },
+		"revoked": func(w *world) { w.setList("") },
+	} {
+		for _, restart := range []bool{false, true} {
+			inWorld(t, func(t *testing.T, w *world) {
+				w.settle()
+				time.Sleep(30 * day)
+				s := w.signer()
+				if s.rounds(3); restart {
+					s = w.signer()
+				}
+				trouble(w)
+				if s.rounds(2); w.inUse() == nil {
+					t.Errorf("%s, restart %t: the Secret has no good certificate", name, restart)
+				}
+			})
+		}
+	}
+}
+
 // From an empty or due Secret to a full one a signer makes six calls. It may stall before any.
 func TestLaggingSignerNeitherDisplacesNorBringsBack(t *testing.T) {
 	for call := range 6 {
@@ -45,7 +94,7 @@ func TestLaggingSignerNeitherDisplacesNorBringsBack(t *testing.T) {
 			t.Run(fmt.Sprintf("call %d %+v", call, test), func(t *testing.T) {
 				inWorld(t, func(t *testing.T, w *world) {
 					w.settle()
-					time.Sleep(31 * day)
+					time.Sleep(lifetime - time.Hour) // so that the notice is one round
 					var revoked list
 					var others *x509.Certificate
 					s := w.signer()
@@ -163,6 +212,7 @@ func TestEndlessTroubleLeavesTheListShortAndWhatIsInUseOnIt(t *testing.T) {
 				// A scraper may hold either of these, and the second is only a minute old.
 				first := w.settle()
 				time.Sleep(30 * day)
+				w.setSecret(nil, nil)
 				second := w.settle()
 				w.setSecret(nil, nil)
 				endure(first, second)
@@ -191,7 +241,7 @@ func TestFullListNeverDropsTheSecretsCertificate(t *testing.T) {
 			w.setList(string(text))
 			inUse := w.inUse()
 			for range 2 * maxListed {
-				time.Sleep(max(time.Minute, time.Until(halfway(inUse))))
+				time.Sleep(max(2*fullNotice, time.Until(halfway(inUse))))
 				w.signer().rounds(1)
 				w.expectListed(inUse)
 			}

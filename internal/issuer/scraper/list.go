@@ -45,18 +45,18 @@ func (l list) find(text []byte) *x509.Certificate {
 }
 
 // tooSoon reports whether the next entry must wait. The signer that made the
-// newest gets the time to deliver it, and a full list changes more slowly still,
-// since every gate is sent each version.
-func (l list) tooSoon(now time.Time) bool {
+// newest gets the time to give gates notice and deliver it. A full list changes
+// once a minute at most, since every gate is sent each version.
+func (l list) tooSoon(now time.Time, notice time.Duration) bool {
 	if len(l) == 0 {
 		return false
 	}
-	pause := 2 * period
+	pause := notice + 2*period
 	if len(l) >= maxListed {
-		pause = time.Minute
+		pause = max(pause, time.Minute)
 	}
 	// The maker's clock may be ahead of ours.
-	return now.Sub(l[len(l)-1].NotBefore.Add(pki.Backdate)).Abs() < pause
+	return age(l[len(l)-1], now).Abs() < pause
 }
 
 // with appends a certificate. From a full list it drops the entry that was

@@ -29,6 +29,8 @@ import (
 const (
 	scraperExpiry = "rbacgate_signer_scraper_certificate_expiration_timestamp_seconds"
 	day           = 24 * time.Hour
+	// At this age a renewal gives gates seconds of notice, and not an hour.
+	nearlyOver = 60*day - 30*time.Minute
 )
 
 // monitoring is the scraper's Secret and its list, under the chart's rights.
@@ -180,7 +182,7 @@ func TestScrapersCertificateIsListedFirstAndIsNothingToTheCluster(t *testing.T) 
 
 func TestTwoSignersRenewTheScrapersCertificateOnce(t *testing.T) {
 	m := installMonitoring(t)
-	old := m.inUseFor(31 * day)
+	old := m.inUseFor(nearlyOver)
 	loser, arrive := m.delay(configMapPath(home))
 	winner := m.launch(nil)
 	winner.WaitLog("listed a new certificate", "past half its life")
@@ -196,7 +198,7 @@ func TestTwoSignersRenewTheScrapersCertificateOnce(t *testing.T) {
 // A renewal has two writes. The signer dies with each on its way, and each then arrives.
 func TestSignerKilledAtAnyStepLeavesTheScraperItsCertificate(t *testing.T) {
 	m := installMonitoring(t)
-	old := m.inUseFor(31 * day)
+	old := m.inUseFor(nearlyOver)
 	expectUntouched := func(entries int) {
 		t.Helper()
 		listed := m.listIn(home)
@@ -258,7 +260,7 @@ func TestPlantedCertificateIsReplacedAndNeverListed(t *testing.T) {
 
 func TestRevokedCertificatesStayRevoked(t *testing.T) {
 	m := installMonitoring(t)
-	old := m.inUseFor(31 * day)
+	old := m.inUseFor(nearlyOver)
 	// One signer is about to write a list with the old certificate, and one the Secret.
 	first, list := m.delay(configMapPath(home))
 	first.Kill()
