@@ -36,8 +36,8 @@ type certificate struct {
 	// answer says that this process asked for it, while askedUnder was the cluster CA.
 	answer     bool
 	askedUnder *x509.CertPool
-	// heeded is the signer's bundle that it was last held against, or else was asked for
-	// under. replaceAt is zero unless that bundle lacks its CA. Both are the keeper's.
+	// heeded is the signer's bundle that it was last held against. replaceAt is zero
+	// unless that bundle lacks its CA. Both are the keeper's.
 	heeded    *x509.CertPool
 	replaceAt time.Time
 

@@ -27,7 +27,7 @@ func configMapPath(namespace, name string) string {
 	return "/api/v1/namespaces/" + namespace + "/configmaps?fieldSelector=metadata.name%3D" + name
 }
 
-// A Source is a ConfigMap that says who may call. What it last read holds through any failure.
+// A Source is a ConfigMap that says who may call. What it last read holds through an outage.
 type Source interface {
 	// watch reads it and follows it until timeout, calling read each time that it is current.
 	watch(ctx context.Context, api *kube.Client, timeout time.Duration, read func()) error

@@ -25,6 +25,8 @@ const (
 	remindEvery = time.Hour
 	// dropSpread is the time over which the gates of a CA that was dropped renew.
 	dropSpread = time.Minute
+	// dropRetry is what a signer that lags gets to take up the new CA.
+	dropRetry = 5 * time.Minute
 )
 
 // keeper owns one certificate that the gate requests. Others may call certificate
@@ -48,6 +50,9 @@ type keeper struct {
 	removed bool
 	// foreign says that the directory has held a certificate that is not this gate's.
 	foreign bool
+	// misses counts the certificates that did not chain to bundle, the signer's latest.
+	bundle *x509.CertPool
+	misses int
 
 	renewal
 	badFile, stranded reminder
@@ -150,21 +155,33 @@ func (k *keeper) due() error {
 	}
 }
 
-// heedBundle brings the renewal forward if scrapers no longer trust the certificate. It
-// looks once for each bundle, and not at the answer to a request made under that one:
-// asking again would only repeat it. So a wrong bundle costs one renewal, and nothing else.
+// heedBundle brings the renewal forward if scrapers no longer trust the certificate. The
+// first answer may come from a signer that still has the old CA, so it asks twice for
+// each bundle, and no more. A wrong bundle costs two renewals, and nothing else.
 func (k *keeper) heedBundle() {
 	current, bundle := k.certificate(), k.gate.signerCAs.Load()
 	if current == nil || bundle == nil || current.heeded == bundle || k.request.signer != names.OwnSigner {
 		return
 	}
-	current.heeded = bundle
-	if err := pki.VerifyChain(current.pair, bundle, x509.ExtKeyUsageAny, time.Now()); err == nil {
-		current.replaceAt = time.Time{}
-	} else if current.replaceAt.IsZero() {
+	if bundle != k.bundle {
+		k.bundle, k.misses = bundle, 0
+	}
+	current.heeded, current.replaceAt = bundle, time.Time{}
+	err := pki.VerifyChain(current.pair, bundle, x509.ExtKeyUsageAny, time.Now())
+	if err == nil {
+		return
+	}
+	switch k.misses++; k.misses {
+	case 1:
 		wait := rand.N(dropSpread) //nolint:gosec // jitter
 		current.replaceAt = time.Now().Add(wait)
 		k.log.Info("the certificate does not chain to the signer's bundle, and will be renewed", "error", err, "wait", wait.Round(time.Millisecond))
+	case 2:
+		current.replaceAt = time.Now().Add(dropRetry)
+		k.log.Warn("the new certificate does not chain to the signer's bundle either, and will be renewed once more", "error", err, "wait", dropRetry)
+	default:
+		k.log.Warn("the new certificate does not chain to the signer's bundle either, and stays in use", "error", err, "renews", current.renewAt,
+			"fix", "see that every signer uses a CA that is in "+names.CABundleKey+", then restart this gate")
 	}
 }
 

@@ -3,7 +3,6 @@ package identity
 import (
 	"context"
 	"crypto"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -33,8 +32,6 @@ var errDeleted = errors.New("the request was deleted")
 type pending struct {
 	key    crypto.Signer
 	object *csr
-	// under is the signer's bundle as it was when this process made the key.
-	under *x509.CertPool
 	// announced is set once it was logged, and slow once a watch has ended with no decision.
 	announced, slow bool
 }

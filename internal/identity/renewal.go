@@ -112,11 +112,7 @@ func (k *keeper) newPending() (*pending, error) {
 			k.log.Warn("cannot save the new key; carrying on from memory", "error", err)
 		}
 	}
-	p, err := k.request.withKey(key)
-	if err == nil {
-		p.under = k.gate.signerCAs.Load()
-	}
-	return p, err
+	return k.request.withKey(key)
 }
 
 // resume returns the request that an earlier process left unanswered, or nil. A key
@@ -217,7 +213,7 @@ func (k *keeper) issued(c *call) {
 		k.rejected(resultFailed, "the issued certificate is unusable: "+err.Error())
 		return
 	}
-	issued.heeded, k.pending = k.pending.under, nil
+	k.pending = nil
 	k.results.WithLabelValues(resultIssued).Inc()
 	if errors.Is(c.reason, errRefused) {
 		k.afterRejection.fail(0) // the API server may refuse whatever this signer issues

@@ -34,9 +34,10 @@ type ownWorld struct {
 	poller   *files.Poller
 
 	// data is nil while there is no ConfigMap. mu guards these.
-	data    map[string]string
-	cutOff  bool
-	watches []*io.PipeWriter
+	data      map[string]string
+	cutOff    bool
+	forbidden bool
+	watches   []*io.PipeWriter
 }
 
 func simulateOwn(t *testing.T, test func(*testing.T, *ownWorld)) {
@@ -68,6 +69,8 @@ func (w *ownWorld) serveConfigMaps(r *http.Request) *http.Response {
 		return nil
 	case w.cutOff:
 		return reply(http.StatusServiceUnavailable, nil)
+	case w.forbidden:
+		return reply(http.StatusForbidden, nil)
 	case r.FormValue("watch") == "" && w.data == nil:
 		return reply(http.StatusOK, json.RawMessage(`{"items": []}`))
 	case r.FormValue("watch") == "":
@@ -149,6 +152,44 @@ func TestGateThatWasCutOffLearnsOfADeletion(t *testing.T) {
 	})
 }
 
+func TestGateThatLostItsRightDropsTheList(t *testing.T) {
+	simulateOwn(t, func(t *testing.T, w *ownWorld) {
+		cert := testkit.SelfSigned(t, "scraper")
+		w.publish("", cert.CertPEM)
+		w.start("signer")
+		for _, restart := range []bool{false, true} {
+			if w.change(func() { w.forbidden = true }); restart {
+				w.start("signer")
+			}
+			w.pass(6 * time.Minute)
+			w.expectAdmitted(cert, false, "after minutes of 403")
+			w.expectLog("no scraper's certificate is admitted")
+			w.change(func() { w.cutOff = true })
+			w.start("signer")
+			w.expectAdmitted(cert, false, "after a start during an outage")
+			w.change(func() { w.cutOff, w.forbidden = false, false })
+			w.pass(time.Minute)
+			w.expectAdmitted(cert, true, "with the right back")
+		}
+	})
+}
+
+func TestBriefRefusalsDropNothing(t *testing.T) {
+	simulateOwn(t, func(t *testing.T, w *ownWorld) {
+		cert := testkit.SelfSigned(t, "scraper")
+		w.publish("", cert.CertPEM)
+		w.start("signer")
+		for _, outage := range []bool{true, true, false, false, true} {
+			w.change(func() { w.cutOff, w.forbidden = false, true })
+			w.pass(4 * time.Minute)
+			w.expectAdmitted(cert, true, "while an API server starts")
+			w.change(func() { w.cutOff, w.forbidden = outage, false })
+			w.pass(10 * time.Minute)
+			w.expectAdmitted(cert, true, "between its starts")
+		}
+	})
+}
+
 func TestUnreadableListAdmitsNobody(t *testing.T) {
 	simulateOwn(t, func(t *testing.T, w *ownWorld) {
 		cert := testkit.SelfSigned(t, "scraper")
@@ -208,7 +249,30 @@ func TestDroppedCACostsOneRenewalWithinAMinute(t *testing.T) {
 	})
 }
 
-func TestWrongBundleCostsOneRenewalAndNothingElse(t *testing.T) {
+func TestAnswerOfALaggingSignerIsReplacedMinutesLater(t *testing.T) {
+	simulateOwn(t, func(t *testing.T, w *ownWorld) {
+		w.publish(w.signerPEM(), "")
+		w.start("signer")
+		old := w.signer
+		next := w.newSigner()
+		bundle, caughtUp := w.signerPEM(), w.signer
+		w.locked(func() { w.signer = old })
+		w.publish(bundle, "")
+		w.pass(4 * time.Minute)
+		w.expectRequests(2, 2)
+		w.expectLog(`level=WARN msg="the new certificate does not chain`)
+
+		w.locked(func() { w.signer = caughtUp })
+		w.pass(2 * time.Minute)
+		if _, err := w.expectGood().Verify(x509.VerifyOptions{Roots: next}); err != nil {
+			t.Error(err)
+		}
+		w.pass(day)
+		w.expectRequests(3, 3)
+	})
+}
+
+func TestWrongBundleCostsTwoRenewalsAndNothingElse(t *testing.T) {
 	simulateOwn(t, func(t *testing.T, w *ownWorld) {
 		w.start("signer")
 		for i := range 2 {
@@ -219,8 +283,9 @@ func TestWrongBundleCostsOneRenewalAndNothingElse(t *testing.T) {
 				w.poll()
 				w.expectGood()
 			}
-			w.expectRequests(2+i, 2+i)
+			w.expectRequests(3+2*i, 3+2*i)
 		}
+		w.expectLog("stays in use")
 	})
 }
 
