@@ -81,7 +81,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer conn.EndRequest()
 	if r.ProtoMajor == 2 && (!conn.Authenticated() || conn.WriteTimeout() > 0) {
 		stream := &stallWriter{ResponseWriter: w, conn: conn}
-		defer stream.finish()
+		defer stream.finish(r)
 		w = stream
 	}
 	s.frontend().Serve(w, r, conn)

@@ -62,10 +62,15 @@ func (w *stallWriter) cut() {
 	}
 }
 
-// finish must be called before the handler returns.
-func (w *stallWriter) finish() {
-	if w.timer != nil && w.unflushed {
-		_ = w.FlushError() // or net/http would, with no limit
+// finish must be called before the handler returns. net/http would send the rest with no limit.
+func (w *stallWriter) finish(r *http.Request) {
+	switch timeout := w.conn.WriteTimeout(); {
+	case timeout == 0 || !w.unflushed:
+	case isGRPC(r):
+		// A flush would end the stream in an empty frame, at which grpc-go forgets a refusal's status.
+		_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(timeout))
+	default:
+		_ = w.FlushError()
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

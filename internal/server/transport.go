@@ -44,7 +44,7 @@ func (u *upstream) transport(c credential, out *http.Request) *transport {
 		cas = u.cas.Get()
 	}
 	slot := &u.transports[c.kind].http1
-	http2 := out.Header["Upgrade"] == nil && (u.H2C || strings.HasPrefix(out.Header.Get("Content-Type"), "application/grpc"))
+	http2 := out.Header["Upgrade"] == nil && (u.H2C || isGRPC(out))
 	if http2 {
 		slot = &u.transports[c.kind].http2
 	}
@@ -60,6 +60,10 @@ func (u *upstream) transport(c credential, out *http.Request) *transport {
 		current.CloseIdleConnections() // and the others as they finish
 	}
 	return next
+}
+
+func isGRPC(r *http.Request) bool {
+	return strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc")
 }
 
 // retire closes the idle connections. Requests that are under way keep theirs, and

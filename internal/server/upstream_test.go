@@ -222,7 +222,7 @@ func TestProbeOfAnApplicationThatInsistsOnHTTPS(t *testing.T) {
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: g.serving.Pool()}}}
 	defer client.CloseIdleConnections()
 	for _, path := range []string{"/healthz", "/readyz"} {
-		if r, err := g.collect(client.Get("https://" + g.secure + path)); err != nil || r.StatusCode != http.StatusServiceUnavailable { //nolint:bodyclose // collect does
+		if r, err := g.collect(client.Get("https://" + g.secure + path)); err != nil || r.StatusCode != http.StatusServiceUnavailable {
 			t.Errorf("%s: got %q and %v, want 503", path, r.body, err)
 		}
 	}

@@ -20,7 +20,7 @@ func startDemo(t *testing.T, args ...string) (*gate.Gate, string) {
 	// The printed commands must survive such a name.
 	temp := filepath.Join(t.TempDir(), "it's here")
 	must.Succeed(t, os.Mkdir(temp, 0o700))
-	cmd := exec.Command("make", append([]string{"--directory=../..", "demo"}, args...)...)
+	cmd := exec.Command("make", append([]string{"--directory=" + must.Repo(t), "demo"}, args...)...)
 	cmd.Env = append(cmd.Environ(), "TMPDIR="+temp)
 	cmd.SysProcAttr = withoutRoot(t)
 	return gate.StartCommand(t, cmd), temp
