@@ -22,6 +22,8 @@ const (
 	upstreamIdleTimeout = 75 * time.Second
 	maxIdleUpstream     = 256
 	maxUpstreamHeader   = 1 << 20
+	// upstreamReadBuffer takes in several chunks of a metrics page at once, which then go on in one write.
+	upstreamReadBuffer = 16 << 10
 	// upstreamWindow is what the gate holds of an HTTP/2 reply whose caller has
 	// paused. net/http would hold 4 MiB.
 	upstreamWindow = 256 << 10
@@ -89,6 +91,7 @@ func (u *upstream) newTransport(config *tls.Config, http2 bool) *http.Transport 
 		MaxResponseHeaderBytes: maxUpstreamHeader,
 		ExpectContinueTimeout:  time.Second,
 		DisableCompression:     true,
+		ReadBufferSize:         upstreamReadBuffer,
 		HTTP2:                  &http.HTTP2Config{MaxReceiveBufferPerStream: upstreamWindow},
 		Protocols:              new(http.Protocols),
 	}
