@@ -18,6 +18,8 @@ import (
 var (
 	// ErrThrottled means that the review was not sent, because of a limit of ours.
 	ErrThrottled = errors.New("too many reviews of unknown callers")
+	// errExhausted is the same where others, or an outage, used up the limit, so that the asker is not blamed.
+	errExhausted = errors.New("too many reviews have been refused or have failed")
 	// errNoVerdict is for a reply that says neither yes nor no.
 	errNoVerdict = errors.New("the API server's authorizer failed")
 
@@ -69,7 +71,7 @@ func explain(kind kind, err error) error {
 // Reason is the machine-readable form of why there was no answer.
 func Reason(err error) string {
 	switch {
-	case errors.Is(err, ErrThrottled):
+	case errors.Is(err, ErrThrottled), errors.Is(err, errExhausted):
 		return names.ReasonThrottled
 	case errors.Is(err, errOutage), errors.Is(err, errTooSlow), apierrors.IsTooManyRequests(err):
 		return names.ReasonAPIServerUnavailable

@@ -42,13 +42,13 @@ func newLimit(size int64, perSecond rate.Limit, maxWaiting int64) *limit {
 func (l *limit) enter() bool { return l.waiting.Add(1) <= l.maxWaiting }
 func (l *limit) leave()      { l.waiting.Add(-1) }
 
-// take waits for slots that reviews under way hold, but not for spent ones.
-func (l *limit) take(ctx context.Context, weight int64) error {
+// take waits for slots that reviews under way hold, but not for spent ones: then it returns exhausted.
+func (l *limit) take(ctx context.Context, weight int64, exhausted error) error {
 	switch {
 	case l.slots.TryAcquire(weight):
 		return nil
 	case l.spent.Load() > l.size/2:
-		return ErrThrottled
+		return exhausted
 	case l.slots.Acquire(ctx, weight) != nil:
 		return fmt.Errorf("too many reviews are under way or have failed: %w", context.Cause(ctx))
 	}
@@ -114,10 +114,10 @@ func (c *claim) take(ctx context.Context, pace *rate.Limiter) error {
 	if c == nil {
 		return nil
 	}
-	if err := c.asker.take(ctx, c.weight); err != nil {
+	if err := c.asker.take(ctx, c.weight, ErrThrottled); err != nil {
 		return err
 	}
-	if err := c.all.take(ctx, c.weight); err != nil {
+	if err := c.all.take(ctx, c.weight, errExhausted); err != nil {
 		c.asker.giveBack(c.weight, false)
 		return err
 	}

@@ -106,7 +106,7 @@ func TestFailedReviewsAreNotTheCallersFault(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, defaults())
 		w.fault = dialError(syscall.ECONNREFUSED)
-		for range 1000 {
+		for range 3000 {
 			w.expect("good", "error")
 		}
 		w.change(func() { w.fault = nil })

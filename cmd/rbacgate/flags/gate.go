@@ -75,7 +75,7 @@ func callers(set *Set, o *config.Options) {
 	fs.DurationVar(&o.Reviews.AllowTTL, "authorized-cache-ttl", review.DefaultAllowTTL, "How long a granted permission is remembered.")
 	fs.DurationVar(&o.Reviews.DenyTTL, "unauthorized-cache-ttl", review.DefaultDenyTTL, "How long a rejected token or a denial is remembered.")
 	fs.DurationVar(&o.Reviews.Grace, "outage-grace", 0, "While the API server cannot answer, how long after their last review a token and a permission stay good.")
-	fs.Float32Var(&o.Reviews.QPS, "kube-api-qps", 0, "Most reviews a second, for renewals and again for new tokens and permissions. Default: only the built-in limits.")
+	fs.Float32Var(&o.Reviews.QPS, "kube-api-qps", 0, "Most reviews a second of new tokens and permissions. Those that renew an allowed answer do not count. Default: only the built-in limits.")
 	fs.IntVar(&o.Reviews.Burst, "kube-api-burst", 0, "Burst for --kube-api-qps. Default: 10.")
 }
 
