@@ -87,7 +87,7 @@ func TestResidentMemoryAfter20Scrapes(t *testing.T) {
 	}
 	resident := prometheus.Metrics(url+"/rbacgate").Sum("process_resident_memory_bytes") / (1 << 20)
 	t.Logf("%.1f MiB", resident)
-	limit := 22.0
+	limit := 24.0 // 0.55 times kube-rbac-proxy's
 	if gate.FIPS() {
 		limit += 32 // the buffer of Go's FIPS 140 entropy source
 	}
