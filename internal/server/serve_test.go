@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"testing"
 
@@ -168,4 +169,36 @@ func TestShutdownWaitsForRequestsAndStreams(t *testing.T) {
 	fmt.Fprintln(conn, "go on")
 	expectWhole(tunnel)
 	_ = conn.Close()
+}
+
+func TestCallerWhoLeftUnnoticedGivesUpItsPlace(t *testing.T) {
+	t.Parallel()
+	polling := make(chan struct{})
+	g := setup{flags: []string{"--max-connections=1"}, handler: func(_ http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/poll" {
+			close(polling)
+			<-r.Context().Done()
+		}
+	}}.serve(t)
+	conn := testkit.Dial(t, g.plain)
+	_, err := io.WriteString(conn, testkit.Request("GET /poll", "", as("alice")))
+	testkit.Check(t, err)
+	<-polling
+	_, err = io.WriteString(conn, "after one byte of this, net/http reads no more")
+	testkit.Check(t, err)
+	next := func() bool {
+		other, err := net.Dial("tcp", g.plain)
+		if err != nil {
+			return false
+		}
+		defer func() { _ = other.Close() }()
+		_, _ = io.WriteString(other, testkit.Request("GET /metrics", "", as("bob")))
+		n, _ := other.Read(make([]byte, 1))
+		return n > 0
+	}
+	if next() {
+		t.Fatal("a caller who is still there lost its place")
+	}
+	testkit.Check(t, conn.(*net.TCPConn).CloseWrite())
+	testkit.Eventually(t, "a place for the next caller", next)
 }

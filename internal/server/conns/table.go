@@ -3,7 +3,8 @@
 // user tells it when a request begins and ends, and that one was allowed.
 //
 // Past the limit it closes the oldest connection that was never allowed, else the
-// one that has been idle longest, else the new one. It never looks at memory and
+// one that has been idle longest, else one whose caller has left, else the new one.
+// It never looks at memory and
 // never makes a connection wait, so no load can leave it stuck.
 package conns
 
@@ -108,6 +109,9 @@ func (t *Table) admit(c *Conn) (surplus *Conn) {
 	defer t.mu.Unlock()
 	if t.neverAllowed.Len()+t.idle.Len()+t.busy.Len() >= t.limits.Connections {
 		if surplus = first(&t.neverAllowed, &t.idle); surplus == nil {
+			surplus = t.abandoned()
+		}
+		if surplus == nil {
 			return c
 		}
 		surplus.leave()
@@ -117,6 +121,21 @@ func (t *Table) admit(c *Conn) (surplus *Conn) {
 	c.firstRequest = time.AfterFunc(FirstRequestTimeout, func() { c.drop(reasonTimeout) })
 	t.open.Inc()
 	return surplus
+}
+
+// abandoned looks at the next few busy connections for one whose caller has left. net/http
+// misses that while bytes from the caller are unread, so a request that the upstream
+// never answers would keep its place for good. It needs t.mu.
+func (t *Table) abandoned() *Conn {
+	const tries = 16
+	for range min(tries, t.busy.Len()) {
+		c := first(&t.busy)
+		if hungUp(c.Conn) {
+			return c
+		}
+		t.busy.MoveToBack(c.place)
+	}
+	return nil
 }
 
 // Drain waits until every connection has ended, hijacked ones included, or else
