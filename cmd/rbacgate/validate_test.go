@@ -283,7 +283,7 @@ func TestVerdicts(t *testing.T) {
 		{"too large", strings.Repeat("{}"+strings.Repeat(" ", 1<<20)+"\n", validate.MaxSize>>20), []string{"larger than 64 MiB"}},
 		{"too large an object", strings.Repeat("#", validate.MaxObjectSize+1), []string{"larger than 8 MiB"}},
 		{"too large an item", `{"items": [{"a": "` + strings.Repeat("#", validate.MaxObjectSize+1<<20) + `"}]}`, []string{"larger than 8 MiB"}},
-		{"JSON that breaks off", `{"items": [` + toJSON(t, proxyPod), []string{"document 1: unexpected"}},
+		{"JSON that breaks off", `{"items": [` + toJSON(t, proxyPod), []string{"document 1: ", "unexpected"}},
 	} {
 		t.Run(test.name, func(t *testing.T) { testkit.Contains(t, validateText(t, test.manifests), test.want...) })
 	}

@@ -2,7 +2,6 @@ package server
 
 import (
 	"cmp"
-	"io"
 	"net/http"
 	"net/http/httputil"
 	"strings"
@@ -67,7 +66,14 @@ func (f *forwarder) forward(x *guard.Exchange) {
 		BufferPool:     &f.smallBuffers,
 		ErrorLog:       f.noLog,
 	}
-	one.proxy.ServeHTTP(x.Writer(), x.Request)
+	request := x.Request
+	if request.ProtoMajor == 1 && request.ContentLength != 0 {
+		// ReverseProxy must never see an HTTP/1 body itself, since closing one waits for the caller.
+		one.upload = newUpload(request, &f.smallBuffers)
+		request = new(*request)
+		request.Body, x.Last = one.upload, one.upload.end // last, since its deadline cancels the request
+	}
+	one.proxy.ServeHTTP(x.Writer(), request)
 }
 
 // rewrite runs after ReverseProxy has dropped the hop-by-hop headers, so what it
@@ -84,17 +90,10 @@ func (f *forwarding) rewrite(r *httputil.ProxyRequest) {
 	if f.credential.kind == own {
 		out.Method = http.MethodGet // Kubernetes authorizes HEAD as the verb head, which no role grants
 	}
-	if in.ProtoMajor == 2 && out.Body != nil {
-		// ReverseProxy makes Close do nothing, since it can block on HTTP/1. But only
-		// Close ends the transport's read of a stream that the upstream has finished,
-		// and until then gRPC's status would be held back.
-		out.Body = struct {
-			io.Reader
-			io.Closer
-		}{out.Body, in.Body}
-	} else if out.Body != nil {
-		f.upload = newUpload(in, &f.smallBuffers)
-		out.Body, f.Last = f.upload, f.upload.end // last, since its deadline cancels the request
+	if out.Body != nil {
+		// Go 1.26's ReverseProxy makes Close do nothing. But only Close ends the transport's read
+		// of a stream that the upstream has finished, and until then gRPC's status would be held back.
+		out.Body = in.Body
 	}
 
 	guard.Strip(out.Header, f.headers.reserved, f.headers.pass)

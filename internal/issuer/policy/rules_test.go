@@ -135,7 +135,6 @@ func wrongRequests() map[string]map[string]change {
 		"san-values": {
 			"unspecified":      func(s *scene) { s.promote().allow("").claim("0.0.0.0") },
 			"multicast":        func(s *scene) { s.promote().allow("").claim("ff02::1") },
-			"IPv4-mapped":      func(s *scene) { s.serving().sans(generalName(7, net.ParseIP("10.0.0.2").To16())) },
 			"wildcard":         func(s *scene) { s.serving("*.gates.example") },
 			"upper case":       func(s *scene) { s.serving("W.example") },
 			"NUL":              func(s *scene) { s.serving("w.example\x00.other") },
@@ -311,5 +310,13 @@ func TestUntrustedPodCannotCrowdOutItsNodesGate(t *testing.T) {
 	r := changed(t, func(s *scene) { s.asPod().csr.Spec.Username = "system:serviceaccount:tenant:default" })
 	if r.Owner() != (Owner{Namespace: "tenant"}) {
 		t.Errorf("it queues as %+v", r.Owner())
+	}
+}
+
+// From Go 1.27 it does not even parse, so which rule stops it depends on the Go.
+func TestIPv4MappedAddressIsDenied(t *testing.T) {
+	r := changed(t, func(s *scene) { s.serving().sans(generalName(7, net.ParseIP("10.0.0.2").To16())) })
+	if v := judge(r, rules()); v.Outcome != Denied {
+		t.Errorf("got %+v", v)
 	}
 }

@@ -4,8 +4,7 @@
 //
 // Past the limit it closes the oldest connection that was never allowed, else the
 // one that has been idle longest, else one whose caller has left, else the new one.
-// It never looks at memory and
-// never makes a connection wait, so no load can leave it stuck.
+// It never looks at memory and never makes a connection wait, so no load can leave it stuck.
 package conns
 
 import (
