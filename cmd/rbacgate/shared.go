@@ -7,7 +7,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/rbacgate/rbacgate/cmd/rbacgate/flags"
-	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/kube/kubeconf"
 	"github.com/rbacgate/rbacgate/internal/log"
 	"github.com/rbacgate/rbacgate/internal/problem"
 )
@@ -27,9 +27,9 @@ func kubeconfigFlag(set *flags.Set) func(*problem.List) *rest.Config {
 	path := group.String("kubeconfig", "", "Kubeconfig to act with. Default: $KUBECONFIG, then ~/.kube/config, then the pod's service account.")
 	name := group.String("context", "", "Context in that kubeconfig. Default: its current one.")
 	return func(problems *problem.List) *rest.Config {
-		config, err := kube.FindContext(*path, *name)
+		config, err := kubeconf.FindContext(*path, *name)
 		switch {
-		case errors.Is(err, kube.ErrNoContext):
+		case errors.Is(err, kubeconf.ErrNoContext):
 			problems.Add("--context", *name, err.Error(), "give one that kubectl config get-contexts lists")
 		case clientcmd.IsEmptyConfig(err):
 			problems.Add("--kubeconfig", *path, "no cluster is configured", "name a kubeconfig here or in $KUBECONFIG")

@@ -15,7 +15,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/rbacgate/rbacgate/internal/files"
-	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/kube/kubeconf"
 	"github.com/rbacgate/rbacgate/internal/pki"
 )
 
@@ -44,7 +44,7 @@ func readKubeconfig(path string, read files.ReadFunc) (credentials, error) {
 func parseKubeconfig(data []byte, dir string, read files.ReadFunc) (credentials, error) {
 	config, err := clientcmd.Load(data)
 	if err != nil {
-		return credentials{}, kube.WithoutSecrets(err)
+		return credentials{}, kubeconf.WithoutSecrets(err)
 	}
 	context := config.Contexts[config.CurrentContext]
 	if context == nil {

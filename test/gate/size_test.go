@@ -12,16 +12,16 @@ import (
 	"github.com/rbacgate/rbacgate/test/internal/must"
 )
 
-func dependencies(t *testing.T) []string {
+func dependencies(t *testing.T, pkg string) []string {
 	t.Helper()
-	output, err := exec.Command("go", "-C", "../..", "list", "-deps", "./cmd/rbacgate").Output()
+	output, err := exec.Command("go", "-C", "../..", "list", "-deps", pkg).Output()
 	must.Succeed(t, err)
 	return strings.Fields(string(output))
 }
 
 func TestHeavyPackagesStayOut(t *testing.T) {
 	t.Parallel()
-	linked := dependencies(t)
+	linked := dependencies(t, "./cmd/rbacgate")
 	if !slices.Contains(linked, "k8s.io/client-go/rest") {
 		t.Fatalf("this is not the gate's list of packages: %v", linked)
 	}
@@ -50,6 +50,17 @@ func TestHeavyPackagesStayOut(t *testing.T) {
 	for _, name := range linked {
 		if group, isAPI := strings.CutPrefix(name, "k8s.io/api/"); isAPI && !slices.Contains(groups, strings.TrimSuffix(group, "/v1")) {
 			t.Errorf("%s is linked, and each API group adds to the binary on every node", name)
+		}
+	}
+}
+
+func TestLibraryLinksNoOIDCAuditLogListenerOrCommandLine(t *testing.T) {
+	t.Parallel()
+	for _, name := range dependencies(t, "./proxy") {
+		for _, banned := range []string{"oidc", "go-jose", "/audit", "/internal/server", "spf13"} {
+			if strings.Contains(name, banned) {
+				t.Errorf("proxy links %s", name)
+			}
 		}
 	}
 }

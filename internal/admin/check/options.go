@@ -12,6 +12,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/kube/kubeconf"
 	"github.com/rbacgate/rbacgate/internal/problem"
 )
 
@@ -106,7 +107,7 @@ func parseURL(text string, problems *problem.List) *url.URL {
 
 // useKubeconfig takes the API server, the CA and the client certificate from the kubeconfig.
 func (o *Options) useKubeconfig(c *Checker, problems *problem.List) {
-	config, err := kube.FindContext(o.Kubeconfig, o.Context)
+	config, err := kubeconf.FindContext(o.Kubeconfig, o.Context)
 	if err == nil {
 		err = c.useCluster(config)
 	}
@@ -114,7 +115,7 @@ func (o *Options) useKubeconfig(c *Checker, problems *problem.List) {
 	switch {
 	case err == nil:
 	case optional && (clientcmd.IsEmptyConfig(err) || (o.TokenFile != "" && o.CAFile != "")):
-	case errors.Is(err, kube.ErrNoContext):
+	case errors.Is(err, kubeconf.ErrNoContext):
 		problems.Add("--context", o.Context, err.Error(), "give one that kubectl config get-contexts lists")
 	case clientcmd.IsEmptyConfig(err):
 		problems.Add("--kubeconfig", o.Kubeconfig, "no cluster is configured", "name a kubeconfig here or in $KUBECONFIG")

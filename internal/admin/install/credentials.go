@@ -14,7 +14,7 @@ import (
 
 	"github.com/rbacgate/rbacgate/internal/files"
 	"github.com/rbacgate/rbacgate/internal/identity/certdir"
-	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/kube/kubeconf"
 	"github.com/rbacgate/rbacgate/internal/pki"
 )
 
@@ -107,7 +107,7 @@ func bootstrapKubeconfig(path string) ([]byte, error) {
 }
 
 func loadKubeconfig(path string) (*rest.Config, error) {
-	config, err := kube.FindConfig(path)
+	config, err := kubeconf.FindConfig(path)
 	if err == nil {
 		err = rest.LoadTLSFiles(config)
 	}

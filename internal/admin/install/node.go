@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/kube/kubeconf"
 	"github.com/rbacgate/rbacgate/internal/pki"
 )
 
@@ -34,7 +35,7 @@ func (r *run) findNode(ctx context.Context, s settings) (node, error) {
 	if n.name != "" && len(n.ips) > 0 {
 		return n, nil
 	}
-	config, err := kube.FindConfig(r.disk.path(kubeletKubeconfig))
+	config, err := kubeconf.FindConfig(r.disk.path(kubeletKubeconfig))
 	if err != nil {
 		return n, err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/kube/kubeconf"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/internal/problem"
 )
@@ -36,7 +37,7 @@ func (r *run) settleSigner(s *sidecar, last settings, find func() (string, error
 // findSigner returns the namespace that holds the signer's rights. Only an
 // administrator can write that binding, and the kubelet may not read it.
 func (r *run) findSigner(ctx context.Context) (string, error) {
-	config, err := kube.FindConfig(r.disk.path(adminKubeconfig))
+	config, err := kubeconf.FindConfig(r.disk.path(adminKubeconfig))
 	if err != nil {
 		return "", err
 	}

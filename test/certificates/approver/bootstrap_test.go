@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/rbacgate/rbacgate/internal/admin/bootstrap"
-	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/kube/kubeconf"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
 	"github.com/rbacgate/rbacgate/test/internal/must"
@@ -36,7 +36,7 @@ func TestBootstrapTokenExpires(t *testing.T) {
 	if result.Stderr != "" || len(kubeconfig.AuthInfos) != 1 || strings.Contains(result.Stdout, "client-") {
 		t.Fatalf("want a token, and nothing of the administrator's: %+v", result)
 	}
-	config, err := kube.FindConfig(pki.TempFile(t, "bootstrap.conf", result.Stdout))
+	config, err := kubeconf.FindConfig(pki.TempFile(t, "bootstrap.conf", result.Stdout))
 	must.Succeed(t, err)
 	absentNode(t, shared, "later").bootstrap() // so the API server has seen the first token too
 	client := connect(t, config)

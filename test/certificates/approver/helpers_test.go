@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/kube/kubeconf"
 	"github.com/rbacgate/rbacgate/internal/names"
 	"github.com/rbacgate/rbacgate/test/internal/cluster"
 	"github.com/rbacgate/rbacgate/test/internal/gate"
@@ -137,7 +138,7 @@ func (n *node) bootstrap(args ...string) *kube.Client {
 	if result.ExitCode != 0 {
 		n.t.Fatalf("bootstrap-kubeconfig: %+v", result)
 	}
-	config, err := kube.FindConfig(pki.TempFile(n.t, "bootstrap.conf", result.Stdout))
+	config, err := kubeconf.FindConfig(pki.TempFile(n.t, "bootstrap.conf", result.Stdout))
 	must.Succeed(n.t, err)
 	client := connect(n.t, config)
 	gate.Eventually(n.t, func() error { return client.Get(n.t.Context(), "/api", nil) })

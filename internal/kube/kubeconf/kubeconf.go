@@ -1,4 +1,6 @@
-package kube
+// Package kubeconf finds and reads kubeconfigs, and touches only those files. It is apart
+// from kube so that the library links none of client-go's command line.
+package kubeconf
 
 import (
 	"errors"

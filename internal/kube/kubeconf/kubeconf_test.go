@@ -1,10 +1,10 @@
-package kube_test
+package kubeconf_test
 
 import (
 	"strings"
 	"testing"
 
-	"github.com/rbacgate/rbacgate/internal/kube"
+	"github.com/rbacgate/rbacgate/internal/kube/kubeconf"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
@@ -17,7 +17,7 @@ func TestBadKubeconfigShowsNoSecret(t *testing.T) {
 		header + "users: [\n": "yaml: line 3",
 	} {
 		path := testkit.File(t, content)
-		_, err := kube.FindConfig(path)
+		_, err := kubeconf.FindConfig(path)
 		if err == nil || strings.Contains(err.Error(), "SECRET") {
 			t.Errorf("got %v", err)
 			continue
