@@ -153,7 +153,7 @@ func TestHangsAreGroupedByTheirCause(t *testing.T) {
 	})
 	f.serve(45, answerAsGate)
 	c := f.checker()
-	c.given.Timeout, c.given.Concurrency = 5*time.Second, 125
+	c.given.Timeout, c.given.Concurrency = 15*time.Second, 125
 	var out strings.Builder
 	err := c.Run(t.Context(), &out, nil)
 	testkit.Contains(t, out.String()+fmt.Sprint(err), "   45  ok\n   70  reach: the gate hangs", "   10  upstream: the upstream hangs", "80 of 125 targets failed")

@@ -66,6 +66,8 @@ func (c *Checker) fetch(ctx context.Context, t target, as credential) (reply, er
 		return reply{}, err
 	}
 	defer func() { _ = response.Body.Close() }()
+	// After a 101, asked for or not, the body is the connection, which net/http no longer watches.
+	defer context.AfterFunc(ctx, func() { _ = response.Body.Close() })()
 	head, broken := io.ReadAll(io.LimitReader(response.Body, maxMessage))
 	var rest int64
 	if broken == nil {

@@ -74,6 +74,10 @@ func (t target) tlsConfig() *tls.Config {
 			if t.isOnNode() && names.IssuedToNamespace(state.PeerCertificates[0]) {
 				return errors.New("the pod poses as a node's gate, with the certificate of a Service")
 			}
+			// Or by a name in its own domain, for which anyone gets a public certificate.
+			if t.isOnNode() && t.authority.pool == nil && !isIP(t.serverName) {
+				return errors.New("a public CA does not show that a name which the pod chose is a node's; give --ca-file")
+			}
 			return nil
 		},
 	}

@@ -133,3 +133,29 @@ func TestServicesCertificateDoesNotPassForANodes(t *testing.T) {
 	err = f.checker().Run(t.Context(), &out, nil)
 	testkit.Contains(t, fmt.Sprint(&out, err), "poses as a node's gate", "1 of 1 targets failed")
 }
+
+func TestPublicCertificateDoesNotPassForANodes(t *testing.T) {
+	posing := target{gate: &gatePod{}, preset: "etcd", serverName: "gate.tenant.example"}
+	verified := tls.ConnectionState{PeerCertificates: []*x509.Certificate{{}}}
+	if posing.tlsConfig().VerifyConnection(verified) == nil {
+		t.Error("the system's CAs vouched for a name that the pod chose")
+	}
+	posing.authority.pool = x509.NewCertPool()
+	testkit.Check(t, posing.tlsConfig().VerifyConnection(verified))
+}
+
+func TestServerThatSwitchesProtocolsCannotHoldTheCheck(t *testing.T) {
+	f := fleet{t: t}
+	f.serve(1, func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if err == nil {
+			fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: x\r\n\r\n")
+			<-t.Context().Done()
+			_ = conn.Close()
+		}
+	})
+	c := f.checker()
+	c.given.Timeout = time.Second
+	var out strings.Builder
+	testkit.Contains(t, fmt.Sprint(c.Run(t.Context(), &out, nil)), "1 of 1 targets failed")
+}
