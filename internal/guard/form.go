@@ -166,7 +166,8 @@ func bodyIsForm(header http.Header) (bool, error) {
 	if len(types) > 1 {
 		return false, errors.New("the body has more than one Content-Type")
 	}
-	declared := strings.ToLower(header.Get("Content-Type"))
+	// An HTTP/2 value keeps its outer white space, which is trimmed on the way to the upstream.
+	declared := strings.ToLower(strings.TrimSpace(header.Get("Content-Type")))
 	if strings.IndexAny(declared+";", ";,") == 0 || httpguts.HeaderValuesContainsToken(header["Connection"], "Content-Type") {
 		declared = urlEncoded // Rack's reading of a body with no type
 	}

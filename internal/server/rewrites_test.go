@@ -1,7 +1,9 @@
 package server_test
 
 import (
+	"crypto/tls"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -95,4 +97,22 @@ func TestRewriteValuesInABody(t *testing.T) {
 		})
 	}
 	g.expect(t, 400, testkit.Request("POST /q?ns=a", "", as("alice"), form, "Transfer-Encoding: chunked")+"2\r\nns\r\n2\r\n=b\r\n0\r\n\r\n")
+}
+
+// Only HTTP/2 brings a header's outer white space to the gate.
+func TestBlankContentTypeIsNoType(t *testing.T) {
+	t.Parallel()
+	g := serve(t, rewrites(t, "byQueryParameter: {name: namespace}"))
+	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, ForceAttemptHTTP2: true}
+	defer transport.CloseIdleConnections()
+	for _, declared := range []string{" ", "\t", " ;x", " ,x"} {
+		request, err := http.NewRequest(http.MethodPost, "https://"+g.secure+"/?namespace=mine", strings.NewReader("namespace=private"))
+		testkit.Check(t, err)
+		request.Header = http.Header{"Content-Type": {declared}, "Authorization": {"Bearer secret-alice"}}
+		r, err := g.collect(transport.RoundTrip(request)) //nolint:bodyclose // collect does
+		testkit.Check(t, err)
+		if r.ProtoMajor != 2 || r.StatusCode != http.StatusBadRequest || len(r.forwarded) > 0 {
+			t.Errorf("%q: got %s %s, and %d were forwarded", declared, r.Proto, r.Status, len(r.forwarded))
+		}
+	}
 }
