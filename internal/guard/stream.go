@@ -3,7 +3,6 @@ package guard
 import (
 	"context"
 	"errors"
-	"math"
 	"net/http"
 	"slices"
 	"time"
@@ -79,25 +78,25 @@ func (x *Exchange) awaitDenial(ctx context.Context, needs []*authorizer.Attribut
 func (g *Gate) keepAsking(ctx context.Context, current *route.Route, needs []*authorizer.AttributesRecord, denial chan<- *Refusal) {
 	needs = slices.DeleteFunc(slices.Clone(needs), func(need *authorizer.AttributesRecord) bool { return grantedHere(current, need) != "" })
 	for len(needs) > 0 {
-		wait := time.Duration(math.MaxInt64)
-		for _, need := range needs {
+		due := make([]time.Time, len(needs))
+		for i, need := range needs {
 			switch verdict, err := g.Access.Reauthorize(ctx, need); {
 			case ctx.Err() != nil:
 				return
 			case err != nil:
 				g.Observer.unreviewed(err)
-				wait = min(wait, streamRetry)
+				due[i] = time.Now().Add(streamRetry)
 			case !verdict.Allowed:
 				denial <- denied(need, verdict.Reason)
 				return
 			default:
-				wait = min(wait, time.Until(verdict.Until))
+				due[i] = verdict.Until
 			}
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(max(wait, streamAge)):
+		case <-time.After(max(time.Until(slices.MinFunc(due, time.Time.Compare)), streamAge)):
 		}
 	}
 }
@@ -128,8 +127,9 @@ func (x *Exchange) cut(why *Refusal) {
 		x.gate.Observer.log(x, why.Status, why)
 	}
 	x.cancel()
-	// An HTTP/2 reset waits behind a write that the caller does not take, and so does every other stream there.
-	if _, foreign := x.conn.(untracked); !foreign && x.Request.ProtoMajor == 2 {
+	// A write that the caller does not take can outlast the cut: a connection with a write timeout
+	// sets its own deadlines, and an HTTP/2 reset waits behind the write, as every other stream there does.
+	if _, foreign := x.conn.(untracked); !foreign {
 		time.AfterFunc(cutTimeout, func() {
 			if !x.reply.hasReturned() {
 				x.conn.Reset()

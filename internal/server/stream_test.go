@@ -61,14 +61,39 @@ func TestReloadDecidesOpenStreamsAgain(t *testing.T) {
 	}
 }
 
-func TestCutEndsAnHTTP2StreamWhoseCallerReadsNothing(t *testing.T) {
-	t.Parallel()
+// cutStalledReply has ask request an endless reply and read none of it, and then takes its route away.
+func cutStalledReply(t *testing.T, ask func(*gate), flags ...string) {
 	var written atomic.Int64
-	g := setup{handler: func(w http.ResponseWriter, _ *http.Request) {
+	g := setup{flags: flags, handler: func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", "1000000000") // so that the gate's writes are large
 		for err := error(nil); err == nil; written.Add(1) {
 			_, err = w.Write(make([]byte, 64<<10))
 		}
 	}}.serve(t)
+	ask(g)
+	testkit.Eventually(t, "the reply to stall", func() bool {
+		before := written.Load()
+		time.Sleep(500 * time.Millisecond)
+		return before > 0 && written.Load() == before
+	})
+	testkit.Check(t, g.reload("--allow-paths=/other"))
+	testkit.Eventually(t, "the request's end", func() bool { return strings.Contains(g.log.String(), "status=404") })
+}
+
+func TestCutDoesNotWaitForTheWriteTimeout(t *testing.T) {
+	t.Parallel()
+	cutStalledReply(t, func(g *gate) {
+		_, err := io.WriteString(testkit.Dial(t, g.plain), testkit.Request("GET /stream", "", as("alice")))
+		testkit.Check(t, err)
+	}, "--write-timeout=1h")
+}
+
+func TestCutEndsAnHTTP2StreamWhoseCallerReadsNothing(t *testing.T) {
+	t.Parallel()
+	cutStalledReply(t, func(g *gate) { askOverHTTP2(t, g) })
+}
+
+func askOverHTTP2(t *testing.T, g *gate) {
 	conn := tls.Client(testkit.Dial(t, g.secure), &tls.Config{InsecureSkipVerify: true, NextProtos: []string{"h2"}})
 	var block bytes.Buffer
 	encoder, framer := hpack.NewEncoder(&block), http2.NewFramer(conn, nil)
@@ -79,13 +104,6 @@ func TestCutEndsAnHTTP2StreamWhoseCallerReadsNothing(t *testing.T) {
 	// With windows this wide, it is the socket that fills.
 	testkit.Check(t, errors.Join(err, framer.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 1 << 30}), framer.WriteWindowUpdate(0, 1<<30),
 		framer.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: block.Bytes(), EndStream: true, EndHeaders: true})))
-	testkit.Eventually(t, "the reply to stall", func() bool {
-		before := written.Load()
-		time.Sleep(500 * time.Millisecond)
-		return before > 0 && written.Load() == before
-	})
-	testkit.Check(t, g.reload("--allow-paths=/other"))
-	testkit.Eventually(t, "the request's end", func() bool { return strings.Contains(g.log.String(), "status=404") })
 }
 
 func TestReloadEndsAStreamWhileItsReviewHangs(t *testing.T) {
