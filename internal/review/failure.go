@@ -16,10 +16,10 @@ import (
 )
 
 var (
-	// ErrThrottled means that the review was not sent, because of a limit of ours.
+	// ErrThrottled means that the review was not sent, because of the asker's own limit.
 	ErrThrottled = errors.New("too many reviews of unknown callers")
-	// errExhausted is the same where others, or an outage, used up the limit, so that the asker is not blamed.
-	errExhausted = errors.New("too many reviews have been refused or have failed")
+	// errExhausted is for a limit that all share. Others, or an outage, may have used it up, so the asker is not blamed.
+	errExhausted = errors.New("the gate is at its limit of reviews")
 	// errNoVerdict is for a reply that says neither yes nor no.
 	errNoVerdict = errors.New("the API server's authorizer failed")
 

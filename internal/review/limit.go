@@ -97,11 +97,17 @@ func (l *limits) enter(asker string, size int) (*claim, error) {
 	l.mu.Unlock()
 
 	c := &claim{asker: own, all: l.all, weight: int64(min(1+size/slotBytes, maxWeight))}
-	if ownRoom, room := c.asker.enter(), c.all.enter(); !ownRoom || !room {
-		c.leave()
-		return nil, fmt.Errorf("%w: too many requests await a decision", ErrThrottled)
+	var full error
+	switch ownRoom, room := c.asker.enter(), c.all.enter(); {
+	case !ownRoom:
+		full = ErrThrottled
+	case !room:
+		full = errExhausted
+	default:
+		return c, nil
 	}
-	return c, nil
+	c.leave()
+	return nil, fmt.Errorf("%w: too many requests await a decision", full)
 }
 
 func (c *claim) leave() {
@@ -125,7 +131,7 @@ func (c *claim) take(ctx context.Context, pace *rate.Limiter) error {
 	defer cancel()
 	if !pace.Allow() && pace.Wait(ctx) != nil {
 		c.settle(false, false)
-		return fmt.Errorf("%w: over --kube-api-qps", ErrThrottled)
+		return fmt.Errorf("%w: over --kube-api-qps", errExhausted)
 	}
 	return nil
 }

@@ -136,7 +136,7 @@ func TestWaitingRequestsAreCapped(t *testing.T) {
 				t.Errorf("%s, past its share: %s", address, got)
 			}
 		}
-		w.expect("new", "throttled")
+		w.expect("new", "error") // its own share is not used up
 		w.expect("good", "yes")
 	})
 }
@@ -177,7 +177,7 @@ func TestOnlyNewQuestionsArePaced(t *testing.T) {
 		w.valid["new"] = true
 		w.expect("good", "yes")
 		time.Sleep(time.Minute)
-		w.expect("new", "throttled")
+		w.expect("new", "error")
 		w.expect("good", "yes")
 		w.expectReviews(2)
 	})
