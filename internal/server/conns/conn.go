@@ -22,8 +22,7 @@ const (
 	SocketBuffer = 192 << 10
 )
 
-// Conn is a caller's TCP connection. Of gives a nil Conn for another server's, so
-// the methods that a handler calls do nothing on nil.
+// Conn is a caller's TCP connection.
 type Conn struct {
 	net.Conn
 	table *Table
@@ -60,10 +59,7 @@ func (c *Conn) Context(parent context.Context) context.Context {
 }
 
 // Of returns the connection that a request with this context came on.
-func Of(ctx context.Context) *Conn {
-	c, _ := ctx.Value(connKey{}).(*Conn)
-	return c
-}
+func Of(ctx context.Context) *Conn { return ctx.Value(connKey{}).(*Conn) }
 
 // BeginRequest must be paired with EndRequest.
 func (c *Conn) BeginRequest() { c.update(+1) }
@@ -73,20 +69,17 @@ func (c *Conn) EndRequest() { c.update(-1) }
 
 // Allowed records that a request was allowed. The user is for the log.
 func (c *Conn) Allowed(user string) {
-	if c != nil && !c.Authenticated() {
+	if !c.Authenticated() {
 		c.user.Store(new(user))
 		c.update(0)
 	}
 }
 
 // Authenticated reports whether Allowed was called.
-func (c *Conn) Authenticated() bool { return c != nil && c.user.Load() != nil }
+func (c *Conn) Authenticated() bool { return c.user.Load() != nil }
 
 // update adds to the count of requests, and moves c to the queue where it now belongs.
 func (c *Conn) update(requests int) {
-	if c == nil {
-		return
-	}
 	t := c.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -119,10 +112,7 @@ func (c *Conn) leave() bool {
 
 // WriteTimeout is how long the caller may now take none of a reply. Zero is no limit.
 func (c *Conn) WriteTimeout() time.Duration {
-	switch {
-	case c == nil:
-		return 0
-	case c.Authenticated():
+	if c.Authenticated() {
 		return c.table.limits.AllowedWriteTimeout
 	}
 	return c.table.limits.WriteTimeout
@@ -191,9 +181,6 @@ func (c *Conn) Close() error {
 // Reset closes the connection so that the caller sees an error, and not an end.
 // That also frees the kernel's buffers at once.
 func (c *Conn) Reset() {
-	if c == nil {
-		return
-	}
 	if socket, ok := c.Conn.(*net.TCPConn); ok {
 		_ = socket.SetLinger(0)
 	}
