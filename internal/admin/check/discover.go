@@ -18,6 +18,9 @@ import (
 	"github.com/rbacgate/rbacgate/internal/names"
 )
 
+// maxListeners bounds what one pod's arguments can cost.
+const maxListeners = 64
+
 // targets finds the gates of our DaemonSets, in any namespace, and those in static pods.
 func (c *cluster) targets(ctx context.Context) ([]target, error) {
 	var found []target
@@ -66,7 +69,7 @@ func targetsOf(p *corev1.Pod) []target {
 	flags := pod.RunningFlags(p, pod.Named(&p.Spec, pod.GateName))
 	var dnsName string
 	if sans := flags.List("serving-sans"); len(sans) > 0 && !slices.ContainsFunc(sans, isIP) {
-		dnsName = sans[0]
+		dnsName = clip(sans[0])
 	}
 	rotateServing, rotateClient := flags.Bool("rotate-server-certificates"), flags.Bool("rotate-certificates")
 	base := target{gate: gatePodOf(p, pod.GateName, flags), own: rotateServing && flags.Value("serving-signer-name") == names.OwnSigner}
@@ -79,9 +82,14 @@ func targetsOf(p *corev1.Pod) []target {
 	hosts := slices.DeleteFunc(flags.List("node-ip"), func(ip string) bool {
 		return !isIP(ip) || !base.gate.static && !slices.Contains(p.Status.HostIPs, corev1.HostIP{IP: ip})
 	})
+	presets := flags.List("preset")
+	if base.tooMany = len(presets)*max(len(hosts), 1) > maxListeners; base.tooMany {
+		base.preset = "every preset"
+		return []target{base}
+	}
 	var targets []target
-	for _, text := range flags.List("preset") {
-		served, err := preset.Parse(text)
+	for _, text := range presets {
+		served, err := preset.Parse(clip(text))
 		if err != nil || len(served.Metrics) == 0 {
 			continue
 		}

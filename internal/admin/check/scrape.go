@@ -1,11 +1,13 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -55,6 +57,14 @@ func (c *Checker) fetch(ctx context.Context, t target, as credential) (reply, er
 		request.Header.Set("Authorization", "Bearer "+as.token)
 	}
 	transport := &http.Transport{TLSClientConfig: t.tlsConfig(), DisableKeepAlives: true, MaxResponseHeaderBytes: maxHeaders}
+	// net/http cannot end every wait: not after a 101, nor while TLS blocks on answering a key update.
+	transport.DialContext = func(_ context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err == nil {
+			context.AfterFunc(ctx, func() { _ = conn.Close() })
+		}
+		return conn, err
+	}
 	if as.certificate != nil {
 		// As Prometheus does, whichever CAs the server names.
 		transport.TLSClientConfig.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return as.certificate, nil }
@@ -63,15 +73,16 @@ func (c *Checker) fetch(ctx context.Context, t target, as credential) (reply, er
 	start := time.Now()
 	response, err := transport.RoundTrip(request)
 	if err != nil {
-		return reply{}, err
+		return reply{}, cmp.Or(ctx.Err(), err)
 	}
 	defer func() { _ = response.Body.Close() }()
-	// After a 101, asked for or not, the body is the connection, which net/http no longer watches.
-	defer context.AfterFunc(ctx, func() { _ = response.Body.Close() })()
 	head, broken := io.ReadAll(io.LimitReader(response.Body, maxMessage))
 	var rest int64
 	if broken == nil {
 		rest, broken = io.Copy(io.Discard, response.Body)
+	}
+	if broken != nil {
+		broken = cmp.Or(ctx.Err(), broken)
 	}
 	message, _, _ := strings.Cut(string(head), "\n")
 	permission, _ := url.ParseQuery(response.Header.Get(names.PermissionHeader))

@@ -33,6 +33,7 @@ type target struct {
 	// own says that the gate's certificate is, or should be, the signer's.
 	own, needsApprover bool
 	internalOnly       bool // its gate has --internal-ips-only
+	tooMany            bool // it stands for all of a gate that has over maxListeners
 }
 
 // dependsOn reports whether the gate is known to need that controller.
@@ -74,9 +75,9 @@ func (t target) tlsConfig() *tls.Config {
 			if t.isOnNode() && names.IssuedToNamespace(state.PeerCertificates[0]) {
 				return errors.New("the pod poses as a node's gate, with the certificate of a Service")
 			}
-			// Or by a name in its own domain, for which anyone gets a public certificate.
-			if t.isOnNode() && t.authority.pool == nil && !isIP(t.serverName) {
-				return errors.New("a public CA does not show that a name which the pod chose is a node's; give --ca-file")
+			// Or show a public certificate, which it can get for a domain of its own, and for its node's address.
+			if t.isOnNode() && t.authority.pool == nil {
+				return errors.New("a public CA does not show that this is a node's gate; give --ca-file")
 			}
 			return nil
 		},

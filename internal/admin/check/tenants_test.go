@@ -135,13 +135,26 @@ func TestServicesCertificateDoesNotPassForANodes(t *testing.T) {
 }
 
 func TestPublicCertificateDoesNotPassForANodes(t *testing.T) {
-	posing := target{gate: &gatePod{}, preset: "etcd", serverName: "gate.tenant.example"}
-	verified := tls.ConnectionState{PeerCertificates: []*x509.Certificate{{}}}
-	if posing.tlsConfig().VerifyConnection(verified) == nil {
-		t.Error("the system's CAs vouched for a name that the pod chose")
+	for _, name := range []string{"gate.tenant.example", "192.0.2.1"} {
+		posing := target{gate: &gatePod{}, preset: "etcd", serverName: name}
+		verified := tls.ConnectionState{PeerCertificates: []*x509.Certificate{{}}}
+		if posing.tlsConfig().VerifyConnection(verified) == nil {
+			t.Errorf("the system's CAs vouched for %s", name)
+		}
+		posing.authority.pool = x509.NewCertPool()
+		testkit.Check(t, posing.tlsConfig().VerifyConnection(verified))
 	}
-	posing.authority.pool = x509.NewCertPool()
-	testkit.Check(t, posing.tlsConfig().VerifyConnection(verified))
+}
+
+func TestPodWithCountlessListenersIsOneFailure(t *testing.T) {
+	f := fleet{t: t}
+	f.serve(2, answerAsGate)
+	f.pods[0]["spec"].(object)["containers"].([]object)[0]["args"] = []string{
+		"--preset=etcd" + strings.Repeat(",etcd", 20_000), "--node-ip=127.0.0.1" + strings.Repeat(",127.0.0.1", 10_000),
+	}
+	var out strings.Builder
+	err := f.checker().Run(t.Context(), &out, nil)
+	testkit.Contains(t, fmt.Sprint(&out, err), "over 64 ports and addresses", "1 of 2 targets failed")
 }
 
 func TestServerThatSwitchesProtocolsCannotHoldTheCheck(t *testing.T) {

@@ -13,7 +13,8 @@ import (
 const maxExpansion = 1 << 20
 
 var (
-	reference = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
+	// One that is never closed matches too, or the search would read the rest again for each "$(" in it.
+	reference = regexp.MustCompile(`\$\$|\$\([^)]*\)?`)
 	// The kubelet defines these for the cluster's Services.
 	serviceVariable = regexp.MustCompile(`_SERVICE_(HOST|PORT)|_PORT_\d+_`)
 )
@@ -109,8 +110,8 @@ func field(p *corev1.Pod, path string) string {
 // Expand fills in each $(NAME) that is known, leaves the others as they are, and makes $ of $$.
 func (e *Env) Expand(text string) string {
 	return reference.ReplaceAllStringFunc(text, func(found string) string {
-		if found == "$$" {
-			return "$"
+		if !strings.HasSuffix(found, ")") {
+			return strings.ReplaceAll(found, "$$", "$")
 		}
 		value, defined := e.values[found[2:len(found)-1]]
 		if e.expanded += len(value); !defined || e.expanded > maxExpansion {
@@ -141,7 +142,7 @@ func (e *Env) MayDefine(name string) bool {
 func Variables(words []string) (names []string) {
 	for _, word := range words {
 		for _, found := range reference.FindAllString(word, -1) {
-			if name := strings.Trim(found, "$()"); name != "" {
+			if name := strings.Trim(found, "$()"); name != "" && strings.HasSuffix(found, ")") {
 				names = append(names, name)
 			}
 		}

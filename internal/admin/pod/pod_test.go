@@ -51,6 +51,19 @@ func TestVariablesAreExpandedAsByTheKubelet(t *testing.T) {
 	}
 }
 
+// Were each "$(" to read the rest again, this would take an hour.
+func TestReferencesThatAreNeverClosedStayText(t *testing.T) {
+	const count = 1 << 18
+	text := "$(A)" + strings.Repeat("$(A$$", count)
+	env := EnvOf(&corev1.Pod{}, &corev1.Container{Env: []corev1.EnvVar{{Name: "A", Value: "a"}}}, nil)
+	if got := env.Expand(text); got != "a"+strings.Repeat("$(A$", count) {
+		t.Errorf("got %.50q", got)
+	}
+	if got := Variables([]string{text}); !slices.Equal(got, []string{"A"}) {
+		t.Errorf("got the variables %.50q", got)
+	}
+}
+
 func TestHostPathGoesByTheInnermostMount(t *testing.T) {
 	p := decode(t, `spec: {volumes: [{name: host, hostPath: {path: /srv}}, {name: empty, emptyDir: {}}], containers: [{volumeMounts: [
 		{name: empty, mountPath: /etc/tmp}, {name: host, mountPath: /etc/}, {name: host, mountPath: /etc/one, subPath: a/b}]}]}`)
