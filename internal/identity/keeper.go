@@ -167,7 +167,7 @@ func (k *keeper) heedBundle() {
 		k.bundle, k.misses = bundle, 0
 	}
 	current.heeded, current.replaceAt = bundle, time.Time{}
-	err := pki.VerifyChain(current.pair, bundle, x509.ExtKeyUsageAny, time.Now())
+	err := chainsTo(bundle, current.pair)
 	if err == nil {
 		return
 	}

@@ -126,8 +126,8 @@ func (r request) foreign(leaf *x509.Certificate) error {
 // harm: SANs that the signer added, a clock ahead of ours, and a client CA other than
 // the CA of the API server's own certificate.
 func (r request) mismatch(pair *tls.Certificate, ca *x509.CertPool, answer bool) error {
-	leaf, at := pair.Leaf, time.Now()
-	if !answer && at.Before(leaf.NotBefore) {
+	leaf := pair.Leaf
+	if !answer && time.Now().Before(leaf.NotBefore) {
 		return fmt.Errorf("it is not valid before %s", leaf.NotBefore.Format(time.RFC3339))
 	}
 	if r.usage == certdir.Serving {
@@ -140,11 +140,17 @@ func (r request) mismatch(pair *tls.Certificate, ca *x509.CertPool, answer bool)
 	if ca == nil || !r.builtInSigner() || answer && r.usage == certdir.Client {
 		return nil
 	}
-	if at.Before(leaf.NotBefore) || at.After(leaf.NotAfter) { // its own dates are judged apart
-		at = leaf.NotBefore.Add(min(pki.Backdate, leaf.NotAfter.Sub(leaf.NotBefore)))
-	}
-	if err := pki.VerifyChain(pair, ca, x509.ExtKeyUsageAny, at); err != nil {
+	if err := chainsTo(ca, pair); err != nil {
 		return fmt.Errorf("it does not chain to the cluster CA: %w", err)
 	}
 	return nil
+}
+
+// chainsTo overlooks the certificate's own dates, which are judged apart.
+func chainsTo(ca *x509.CertPool, pair *tls.Certificate) error {
+	leaf, at := pair.Leaf, time.Now()
+	if at.Before(leaf.NotBefore) || at.After(leaf.NotAfter) {
+		at = leaf.NotBefore.Add(min(pki.Backdate, leaf.NotAfter.Sub(leaf.NotBefore)))
+	}
+	return pki.VerifyChain(pair, ca, x509.ExtKeyUsageAny, at)
 }

@@ -21,9 +21,9 @@ import (
 	"github.com/rbacgate/rbacgate/internal/scraper"
 )
 
-// forbiddenFor is how long the API server must answer nothing but 403 before the gate
-// believes that its right is gone. One that is starting says the same for a moment.
-const forbiddenFor = 5 * time.Minute
+// refusedFor is how long the API server must answer nothing but 401 or 403 before the gate
+// believes that its credential or right is gone. One that is starting says the same for a moment.
+const refusedFor = 5 * time.Minute
 
 // Signer follows the signer's own ConfigMap, which says whose certificates are the
 // scraper's, and which CAs scrapers trust. It is a Source.
@@ -42,8 +42,8 @@ type Signer struct {
 	log       *slog.Logger
 	up        prometheus.Gauge
 	down      reminder
-	// forbiddenSince is zero unless the last answer was 403.
-	forbiddenSince time.Time
+	// refusedSince is zero unless the last answer was 401 or 403.
+	refusedSince time.Time
 	// bundleText is what gate.signerCAs was made of.
 	bundleText string
 
@@ -97,7 +97,7 @@ func (s *Signer) watch(ctx context.Context, api *kube.Client, timeout time.Durat
 	s.set(found.Data)
 	s.up.Set(1)
 	s.down.clear()
-	s.forbiddenSince = time.Time{}
+	s.refusedSince = time.Time{}
 	read()
 	_, err = kube.Watch(ctx, api, path, version, timeout, func(object *configMap, deleted bool) bool {
 		if deleted {
@@ -109,18 +109,21 @@ func (s *Signer) watch(ctx context.Context, api *kube.Client, timeout time.Durat
 	return err
 }
 
-// failed keeps the list through an outage. A gate that has lost its right would never
-// hear of a revocation, so it drops the list, and the stored one.
+// failed keeps the list through an outage. A gate that has lost its credential or right would
+// never hear of a revocation, so it drops the list, and the stored one.
 func (s *Signer) failed(err error) {
 	s.up.Set(0)
 	log, fault := s.log.With("error", err), "unreachable"
-	if apierrors.IsForbidden(err) {
+	s.refusedSince = cmp.Or(s.refusedSince, time.Now())
+	switch {
+	case apierrors.IsForbidden(err):
 		log, fault = log.With("fix", "let this user list and watch that ConfigMap, as rbacgate's manifests do"), "forbidden"
-		s.forbiddenSince = cmp.Or(s.forbiddenSince, time.Now())
-	} else {
-		s.forbiddenSince = time.Time{}
+	case apierrors.IsUnauthorized(err):
+		log, fault = log.With("fix", "give the gate a credential that the API server accepts"), "unauthorized"
+	default:
+		s.refusedSince = time.Time{}
 	}
-	if !s.forbiddenSince.IsZero() && time.Since(s.forbiddenSince) >= forbiddenFor {
+	if !s.refusedSince.IsZero() && time.Since(s.refusedSince) >= refusedFor {
 		s.setScrapers("")
 		if s.down.due("dropped") {
 			log.Warn("may not read the signer's ConfigMap, so no scraper's certificate is admitted")

@@ -34,10 +34,10 @@ type ownWorld struct {
 	poller   *files.Poller
 
 	// data is nil while there is no ConfigMap. mu guards these.
-	data      map[string]string
-	cutOff    bool
-	forbidden bool
-	watches   []*io.PipeWriter
+	data    map[string]string
+	cutOff  bool
+	refusal int // a status, or 0
+	watches []*io.PipeWriter
 }
 
 func simulateOwn(t *testing.T, test func(*testing.T, *ownWorld)) {
@@ -69,8 +69,8 @@ func (w *ownWorld) serveConfigMaps(r *http.Request) *http.Response {
 		return nil
 	case w.cutOff:
 		return reply(http.StatusServiceUnavailable, nil)
-	case w.forbidden:
-		return reply(http.StatusForbidden, nil)
+	case w.refusal != 0:
+		return reply(w.refusal, nil)
 	case r.FormValue("watch") == "" && w.data == nil:
 		return reply(http.StatusOK, json.RawMessage(`{"items": []}`))
 	case r.FormValue("watch") == "":
@@ -157,17 +157,17 @@ func TestGateThatLostItsRightDropsTheList(t *testing.T) {
 		cert := testkit.SelfSigned(t, "scraper")
 		w.publish("", cert.CertPEM)
 		w.start("signer")
-		for _, restart := range []bool{false, true} {
-			if w.change(func() { w.forbidden = true }); restart {
+		for i, status := range []int{http.StatusForbidden, http.StatusForbidden, http.StatusUnauthorized, http.StatusUnauthorized} {
+			if w.change(func() { w.refusal = status }); i%2 == 1 {
 				w.start("signer")
 			}
 			w.pass(6 * time.Minute)
-			w.expectAdmitted(cert, false, "after minutes of 403")
+			w.expectAdmitted(cert, false, "after minutes of "+strconv.Itoa(status))
 			w.expectLog("no scraper's certificate is admitted")
 			w.change(func() { w.cutOff = true })
 			w.start("signer")
 			w.expectAdmitted(cert, false, "after a start during an outage")
-			w.change(func() { w.cutOff, w.forbidden = false, false })
+			w.change(func() { w.cutOff, w.refusal = false, 0 })
 			w.pass(time.Minute)
 			w.expectAdmitted(cert, true, "with the right back")
 		}
@@ -180,10 +180,10 @@ func TestBriefRefusalsDropNothing(t *testing.T) {
 		w.publish("", cert.CertPEM)
 		w.start("signer")
 		for _, outage := range []bool{true, true, false, false, true} {
-			w.change(func() { w.cutOff, w.forbidden = false, true })
+			w.change(func() { w.cutOff, w.refusal = false, http.StatusForbidden })
 			w.pass(4 * time.Minute)
 			w.expectAdmitted(cert, true, "while an API server starts")
-			w.change(func() { w.cutOff, w.forbidden = outage, false })
+			w.change(func() { w.cutOff, w.refusal = outage, 0 })
 			w.pass(10 * time.Minute)
 			w.expectAdmitted(cert, true, "between its starts")
 		}
@@ -246,6 +246,19 @@ func TestDroppedCACostsOneRenewalWithinAMinute(t *testing.T) {
 		}
 		w.pass(day)
 		w.expectRequests(2, 2)
+	})
+}
+
+func TestSignersClockAheadOfOursIsNoDroppedCA(t *testing.T) {
+	simulateOwn(t, func(t *testing.T, w *ownWorld) {
+		w.decide = w.signing(func(c *x509.Certificate) {
+			c.Subject.CommonName, c.NotBefore = "rbacgate node cp1", time.Now().Add(time.Hour)
+		})
+		w.publish(w.signerPEM(), "")
+		w.start("signer")
+		w.pass(day)
+		w.expectGood()
+		w.expectRequests(1, 1)
 	})
 }
 
