@@ -51,7 +51,7 @@ func kustomize(t *testing.T, components ...string) chart.Manifests {
 	for _, component := range components {
 		paths = append(paths, strconv.Quote(relative(chart.Path(t, component))))
 	}
-	text := fmt.Sprintf("{resources: [%q], components: [%s]}",
+	text := fmt.Sprintf("{resources: [%q], components: [%s], sortOptions: {order: fifo}}",
 		relative(checkout(t, "KUBE_PROMETHEUS", "prometheus-operator/kube-prometheus")), strings.Join(paths, ", "))
 	must.Write(t, filepath.Join(dir, "kustomization.yaml"), text)
 	cmd := exec.Command(tools.Must(t, "kubectl"), "kustomize", dir)
@@ -92,6 +92,15 @@ func TestComponentChangesOnlyTheSidecarsAndTheirMonitors(t *testing.T) {
 	affinity := kustomize(t, "kube-prometheus", "kube-prometheus/managed").Pod("Deployment/rbacgate-signer").Spec.Affinity
 	if required := affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution; required != nil {
 		t.Errorf("on a managed cluster, the signer still needs %v", required)
+	}
+}
+
+func TestComponentsPoliciesComeBeforeItsRights(t *testing.T) {
+	t.Parallel()
+	text := kustomize(t, "kube-prometheus").Text
+	lastPolicy := strings.LastIndex(text, "\nkind: ValidatingAdmissionPolicy")
+	if firstRight := strings.Index(text, "kind: ClusterRole\n  name: rbacgate"); lastPolicy < 0 || firstRight < lastPolicy {
+		t.Errorf("the last policy is at byte %d, and the first binding of one of our roles at %d", lastPolicy, firstRight)
 	}
 }
 
