@@ -52,7 +52,7 @@ func (c *connection) expect(t *testing.T, authorization, want string) {
 		return nil, false, authn.ErrRejected
 	})
 	request := (&http.Request{TLS: c.state, Header: http.Header{"Authorization": {authorization}}}).WithContext(c.ctx)
-	if got := verdictOf(authn.New(func() *x509.CertPool { return c.roots }, tokens).AuthenticateRequest(request)); got != want {
+	if got := testkit.Verdict(authn.New(func() *x509.CertPool { return c.roots }, tokens).AuthenticateRequest(request)); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

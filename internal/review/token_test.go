@@ -2,7 +2,6 @@ package review_test
 
 import (
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"io"
 	"net/url"
@@ -13,30 +12,12 @@ import (
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
-	"k8s.io/apiserver/pkg/authentication/authenticator"
 
-	"github.com/rbacgate/rbacgate/authn"
 	"github.com/rbacgate/rbacgate/internal/review"
 	"github.com/rbacgate/rbacgate/internal/testkit"
 )
 
 const aliceStatus = `{"authenticated": true, "user": {"username": "alice"}}`
-
-// verdictOf puts an authenticator's three results into words.
-func verdictOf(response *authenticator.Response, ok bool, err error) string {
-	switch {
-	case ok && err == nil:
-		return fmt.Sprint(response.User.GetName(), " ", response.User.GetGroups())
-	case ok || response != nil:
-		return "both a caller and a refusal"
-	case errors.Is(err, authn.ErrRejected):
-		return "rejected"
-	case err != nil:
-		return "unchecked"
-	default:
-		return "absent"
-	}
-}
 
 func TestTokenReviewReplies(t *testing.T) {
 	const alice = "alice [system:authenticated]"
@@ -64,7 +45,7 @@ func TestTokenReviewReplies(t *testing.T) {
 			return test.status, nil
 		}}
 		response, ok, err := api.Reviewer(review.Options{}).Tokens(test.audiences).AuthenticateToken(t.Context(), "s3cret")
-		if got := verdictOf(response, ok, err); got != test.want || strings.Contains(fmt.Sprint(err), "s3cret") {
+		if got := testkit.Verdict(response, ok, err); got != test.want || strings.Contains(fmt.Sprint(err), "s3cret") {
 			t.Errorf("%s: got %s (%v), want %s", name, got, err, test.want)
 		}
 	}
@@ -75,7 +56,7 @@ func TestBlankTokenIsNotReviewed(t *testing.T) {
 	api := &testkit.API{Status: func(any) (string, error) { return aliceStatus, nil }}
 	tokens := api.Reviewer(review.Options{}).Tokens(nil)
 	for _, token := range []string{"\t", "\u00a0", "\u0085\t", "good\t"} {
-		if got := verdictOf(tokens.AuthenticateToken(t.Context(), token)); got != "rejected" || api.Calls.Load() != 0 {
+		if got := testkit.Verdict(tokens.AuthenticateToken(t.Context(), token)); got != "rejected" || api.Calls.Load() != 0 {
 			t.Errorf("%+q: %s after %d reviews", token, got, api.Calls.Load())
 		}
 	}
@@ -143,7 +124,7 @@ func TestJWTIsNeverCachedPastExpiry(t *testing.T) {
 					want string
 				}{{0, "alice"}, {30*time.Second - 1, "alice"}, {1, test.want}} {
 					time.Sleep(step.wait)
-					if got := verdictOf(tokens.AuthenticateToken(t.Context(), token)); !strings.HasPrefix(got, step.want) {
+					if got := testkit.Verdict(tokens.AuthenticateToken(t.Context(), token)); !strings.HasPrefix(got, step.want) {
 						t.Fatalf("after another %v: got %s, want %s", step.wait, got, step.want)
 					}
 				}

@@ -1,5 +1,4 @@
-// Package testkit is what the unit tests of the request path share. Nothing
-// else may import it.
+// Package testkit is what the unit tests share. Nothing else may import it.
 package testkit
 
 import (

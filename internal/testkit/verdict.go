@@ -1,4 +1,4 @@
-package authn_test
+package testkit
 
 import (
 	"errors"
@@ -9,8 +9,8 @@ import (
 	"github.com/rbacgate/rbacgate/authn"
 )
 
-// verdictOf puts an authenticator's three results into words.
-func verdictOf(response *authenticator.Response, ok bool, err error) string {
+// Verdict puts an authenticator's three results into words.
+func Verdict(response *authenticator.Response, ok bool, err error) string {
 	switch {
 	case ok && err == nil:
 		return fmt.Sprint(response.User.GetName(), " ", response.User.GetGroups())
