@@ -24,6 +24,9 @@ control-plane = etcd kube-apiserver kube-controller-manager kube-scheduler kubec
 # mostly wait, so more run at once than there are cores.
 go-test = go -C test test -count=1 -parallel=8
 
+# These start no goroutine, and would take minutes under the race detector.
+sequential-packages = ./internal/admin/install ./internal/issuer/scraper
+
 # The packages of test/ that `make test` leaves to other targets; test/README.md says why.
 e2e-packages = ./gate/prometheus ./gate/recipes ./chart/monitoring ./chart/endpoints ./install/artifacts
 lifecycle-packages = ./install/upgrade ./cluster/controlplane ./cluster/lifecycle ./cluster/oncall ./cluster/kubeadm
@@ -41,11 +44,10 @@ quick:
 
 # The floods of test/load run alone, or they and other packages would starve
 # each other. They measure memory, so their gate has no race detector.
-# Nor has internal/admin/install, which starts no goroutine and would take minutes.
 test:
 	$(if $(race),,@echo 'No C compiler, so the tests run without the race detector.')
-	$(if $(race),CGO_ENABLED=1 go test -race,go test) $$(go list ./... | grep -v /internal/admin/install)
-	go test ./internal/admin/install
+	$(if $(race),CGO_ENABLED=1 go test -race,go test) $$(go list ./... | grep -v $(patsubst .%,-e '%$$',$(sequential-packages)))
+	go test $(sequential-packages)
 	@$(tool) $(control-plane) $(if $(race),rbacgate-race) helm apidiff release-rbacgate >/dev/null
 	go -C examples/library build ./...
 	$(if $(race),RBACGATE_TEST_RACE=1) $(go-test) -p=3 -timeout=15m $$(go -C test list ./... | grep -v $(patsubst .%,-e '/test%$$',$(other-packages)))
