@@ -33,12 +33,13 @@ linters:
   settings:
     depguard:
       rules:
-        # Only cmd knows the command line. Packages take plain structs. admin/pod reads a pod's arguments with pflag.
+        # Only cmd knows the command line. Packages take plain structs.
         command-line:
           files: ["${config-path}/internal/**", "${config-path}/proxy/**", "${config-path}/authn/**", "${config-path}/authz/**", "!$test", "!${config-path}/internal/testkit/**"]
           deny:
             - pkg: github.com/rbacgate/rbacgate/cmd
             - pkg: github.com/spf13/cobra
+            - pkg: github.com/spf13/pflag
         # All that proxy links: no OIDC, audit log, listener, file of the gate or other program.
         library:
           files: ["${config-path}/proxy/**", "${config-path}/authz/**", "${config-path}/internal/guard/**", "${config-path}/internal/scraper/**", "${config-path}/internal/review/**", "${config-path}/internal/route/**", "${config-path}/authn/*.go", "!$test"]

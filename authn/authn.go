@@ -1,5 +1,5 @@
-// Package authn finds out who is calling: by client certificate, by
-// TokenReview, or by OIDC.
+// Package authn finds out who is calling: by client certificate, or by a token, which
+// it hands to the authenticators that it is given. It reads only the request.
 //
 // Its authenticators keep three outcomes apart. With no credential they return
 // false and no error. A credential that was checked and found bad is an error

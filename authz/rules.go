@@ -1,5 +1,5 @@
-// Package authz decides whether a caller may do something: by local rules, and
-// by SubjectAccessReview.
+// Package authz holds what the gate knows of permissions by itself: local rules, and the
+// paths on which Kubernetes' grants to every account must not count. It does no I/O.
 package authz
 
 import (

@@ -1,4 +1,5 @@
-// Package log sets up the structured log, and keeps floods out of it.
+// Package log sets up the structured log, and keeps floods out of it. It writes only
+// to the writer that it is given, and sends klog's lines there too.
 package log
 
 import (

@@ -1,6 +1,6 @@
 // Package names holds the identities that gates ask for, the approver checks
 // and `install` signs. Issued certificates and RBAC bindings carry them, so
-// they never change.
+// they never change. It does no I/O.
 package names
 
 import "crypto/x509/pkix"

@@ -1,6 +1,6 @@
 // Package route is the gate's one model: an ordered table of listeners and
 // routes. Flags, presets and both config formats compile to it, and the proxy
-// knows nothing else.
+// knows nothing else. It touches neither files nor the network.
 package route
 
 import (

@@ -1,4 +1,4 @@
-// Package version says which build this is.
+// Package version says which build this is, from what the linker put in the binary.
 package version
 
 import "runtime/debug"

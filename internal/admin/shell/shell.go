@@ -1,4 +1,4 @@
-// Package shell writes the commands that rbacgate prints for people to run.
+// Package shell writes the commands that rbacgate prints for people to run. It runs none.
 package shell
 
 import "strings"
