@@ -50,6 +50,9 @@ func (c *Checker) undecided(ctx context.Context, t target, s step, answer reply)
 		return &failure{s, cause + "; the API server does not answer it",
 			"bring the API server back, or open the way to it from the gate; --outage-grace carries known callers through such an outage",
 			[]string{c.kubectl("get", "--raw=/readyz?verbose"), c.logs(t)}}
+	case names.ReasonThrottled:
+		return &failure{s, cause + "; it is at its limit of reviews",
+			"stop whoever floods the gate, whom its log names, or raise its --kube-api-qps if it has one", []string{c.logs(t)}}
 	case names.ReasonGateForbidden:
 		if f := cmp.Or(c.missingBinding(ctx, c.cluster.sidecarsOf(ctx, t)), c.missingRights(ctx, t)); f != nil {
 			return f.at(s, cause)

@@ -71,6 +71,22 @@ func (f *fleet) checker() *Checker {
 	return c
 }
 
+func TestGateAtItsLimitOfReviewsIsNotSentToItsRights(t *testing.T) {
+	f := fleet{t: t}
+	f.serve(1, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") == "" {
+			answerAsGate(w, r)
+			return
+		}
+		w.Header().Set(names.StageHeader, "authentication")
+		w.Header().Set(names.ReasonHeader, names.ReasonThrottled)
+		w.WriteHeader(http.StatusServiceUnavailable)
+	})
+	var out strings.Builder
+	err := f.checker().Run(t.Context(), &out, nil)
+	testkit.Contains(t, fmt.Sprint(&out, err), "--kube-api-qps", "1 of 1 targets failed")
+}
+
 func TestConcurrencyIsBounded(t *testing.T) {
 	const bound = 5
 	var open, waiting atomic.Int32
