@@ -42,7 +42,7 @@ type Signer struct {
 	log       *slog.Logger
 	up        prometheus.Gauge
 	down      reminder
-	// refusedSince is zero unless the last answer was 401 or 403.
+	// refusedSince is zero unless the last answer was 401 or 403, or the gate had no certificate to ask with.
 	refusedSince time.Time
 	// bundleText is what gate.signerCAs was made of.
 	bundleText string
@@ -118,7 +118,7 @@ func (s *Signer) failed(err error) {
 	switch {
 	case apierrors.IsForbidden(err):
 		log, fault = log.With("fix", "let this user list and watch that ConfigMap, as rbacgate's manifests do"), "forbidden"
-	case apierrors.IsUnauthorized(err):
+	case apierrors.IsUnauthorized(err), errors.Is(err, errMissing):
 		log, fault = log.With("fix", "give the gate a credential that the API server accepts"), "unauthorized"
 	default:
 		s.refusedSince = time.Time{}

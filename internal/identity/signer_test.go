@@ -174,6 +174,19 @@ func TestGateThatLostItsRightDropsTheList(t *testing.T) {
 	})
 }
 
+func TestGateThatLostItsClientCertificateDropsTheList(t *testing.T) {
+	simulateOwn(t, func(t *testing.T, w *ownWorld) {
+		cert := testkit.SelfSigned(t, "scraper")
+		w.publish("", cert.CertPEM)
+		w.start("signer")
+		w.locked(func() { w.request.usage, w.decide = certdir.Client, leavePending })
+		w.start("signer")
+		w.expectAdmitted(cert, true, "while a new one may come")
+		w.pass(6 * time.Minute)
+		w.expectAdmitted(cert, false, "after minutes with none")
+	})
+}
+
 func TestBriefRefusalsDropNothing(t *testing.T) {
 	simulateOwn(t, func(t *testing.T, w *ownWorld) {
 		cert := testkit.SelfSigned(t, "scraper")
