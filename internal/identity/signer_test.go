@@ -263,7 +263,7 @@ func TestDroppedCACostsOneRenewalWithinAMinute(t *testing.T) {
 }
 
 func TestSignersClockAheadOfOursIsNoDroppedCA(t *testing.T) {
-	simulateOwn(t, func(t *testing.T, w *ownWorld) {
+	simulateOwn(t, func(_ *testing.T, w *ownWorld) {
 		w.decide = w.signing(func(c *x509.Certificate) {
 			c.Subject.CommonName, c.NotBefore = "rbacgate node cp1", time.Now().Add(time.Hour)
 		})

@@ -115,7 +115,7 @@ func TestBlankContentTypeIsNoType(t *testing.T) {
 		request, err := http.NewRequest(http.MethodPost, "https://"+g.secure+"/?namespace=mine", strings.NewReader("namespace=private"))
 		testkit.Check(t, err)
 		request.Header = http.Header{"Content-Type": {declared}, "Authorization": {"Bearer secret-alice"}}
-		r, err := g.collect(transport.RoundTrip(request)) //nolint:bodyclose // collect does
+		r, err := g.collect(transport.RoundTrip(request))
 		testkit.Check(t, err)
 		if r.ProtoMajor != 2 || r.StatusCode != http.StatusBadRequest || len(r.forwarded) > 0 {
 			t.Errorf("%q: got %s %s, and %d were forwarded", declared, r.Proto, r.Status, len(r.forwarded))
