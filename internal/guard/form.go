@@ -168,10 +168,11 @@ func bodyIsForm(header http.Header) (bool, error) {
 	}
 	// An HTTP/2 value keeps its outer white space, which is trimmed on the way to the upstream.
 	declared := strings.ToLower(strings.TrimSpace(header.Get("Content-Type")))
-	if strings.IndexAny(declared+";", ";,") == 0 || httpguts.HeaderValuesContainsToken(header["Connection"], "Content-Type") {
+	switch {
+	case strings.Contains(declared, "urlencoded"), strings.Contains(declared, "multipart"): // anywhere, as for Node's formidable
+	case strings.IndexAny(declared+";", ";,") == 0, httpguts.HeaderValuesContainsToken(header["Connection"], "Content-Type"):
 		declared = urlEncoded // Rack's reading of a body with no type
-	}
-	if !strings.Contains(declared, "form-urlencoded") && !strings.Contains(declared, "multipart/") {
+	default:
 		return false, nil
 	}
 	mediaType, parameters, err := mime.ParseMediaType(declared)

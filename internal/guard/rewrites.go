@@ -82,11 +82,23 @@ func parameterValues(encoded, name string) ([]string, error) {
 		if key == name {
 			continue
 		}
-		// PHP, Rails and Express read name[] and name[0] as name, and PHP stops at a NUL.
-		base, _, _ := strings.Cut(strings.TrimLeft(key, "["), "[")
-		if route.FoldName(base) == folded || route.FoldName(key) == folded || route.HasEscape(key) || strings.ContainsFunc(key, unicode.IsControl) {
+		// PHP stops at a NUL.
+		if beginsAs(key, folded) || route.HasEscape(key) || strings.ContainsFunc(key, unicode.IsControl) {
 			return nil, fmt.Errorf("has a parameter that an upstream could read as %q", name)
 		}
 	}
 	return parsed[name], nil
+}
+
+// beginsAs reports whether key, whole or up to one of its brackets, folds to folded.
+// PHP, Rails or Express read name[0] and [name]x as name.
+func beginsAs(key, folded string) bool {
+	for part := range strings.FieldsFuncSeq(key, func(r rune) bool { return r == '[' || r == ']' }) {
+		rest, found := strings.CutPrefix(folded, route.FoldName(part))
+		if !found || rest == "" {
+			return found
+		}
+		folded = rest
+	}
+	return folded == ""
 }

@@ -27,6 +27,7 @@ func TestRewriteValues(t *testing.T) {
 	}{
 		{"ns=a", "A: b", 200, []string{"a"}},
 		{"ns=b&n%73=%61&ns=b&nsx=c", "X-Ns: c", 200, []string{"a", "b", "c"}},
+		{"ns=a&match[]=b&x[ns]=b&nsx[0]=b&n[]=b&[]=b", "A: b", 200, []string{"a"}},
 		{"", "X-Ns: a", 200, []string{"a"}},
 		{"ns=a&ns=private", "A: b", 403, []string{"private"}},
 		{"ns=a", "X-Ns: private", 403, []string{"private"}},
@@ -47,6 +48,7 @@ func TestRewriteValues(t *testing.T) {
 	for _, query := range []string{
 		"", "ns", "ns=", "ns=a&ns=", "ns=a+b", "ns=a|b", "ns=a%26ns=b", "ns=%2562", "ns=%ff", "ns=a%00", "ns=" + strings.Repeat("a", 513),
 		"ns=a;ns=b", "ns=a&x=%zz", "x=#&ns=a", "ns=a&NS=b", "ns=a&ns[]=b", "ns=a&ns[0]=b", "ns=a&[ns]=b", "ns=a&%256es=b", "ns=a&ns%00x=b",
+		"ns=a&[ns]x=b", "ns=a&%5Bns%5Dx=b", "ns=a&]ns]x=b", "ns=a&ns]x=b",
 		strings.Repeat("x&", 1000) + "ns=a", many(257),
 	} {
 		if r := g.expect(t, 400, testkit.Request("GET /q?"+query, "", as("alice"))); len(r.asked) > 0 {
@@ -59,6 +61,14 @@ func TestRewriteValues(t *testing.T) {
 	seen := g.pass(t, testkit.Request("GET /q", "", as("alice"), "X-Ns: a", "X_Ns: private", "Connection: X-Ns")).Header
 	if !slices.Equal(seen["X-Ns"], []string{"a"}) || seen["X_ns"] != nil {
 		t.Errorf("the upstream got %v", seen)
+	}
+}
+
+func TestRewriteParameterWithBracketsOfItsOwn(t *testing.T) {
+	t.Parallel()
+	g := serve(t, rewrites(t, `byQueryParameter: {name: "filter[ns]"}`))
+	for other, status := range map[string]int{"filter[pod]": 200, "filter[ns][0]": 400, "filter[ns]x": 400, "[filter][ns]": 400} {
+		g.expect(t, status, testkit.Request("GET /q?filter[ns]=a&"+other+"=b", "", as("alice")))
 	}
 }
 
@@ -76,7 +86,11 @@ func TestRewriteValuesInABody(t *testing.T) {
 		{`{"a": "b;%"}`, []string{json}, 200},
 		{"ns=b", []string{form}, 400},
 		{"ns=b", []string{strings.ToUpper(form)}, 400},
+		{"[ns]x=b", []string{form}, 400},
 		{"ns=b", nil, 400},
+		{"x", []string{"Content-Type: text/urlencoded"}, 400},
+		{"x", []string{"Content-Type: text/multipart; boundary=b"}, 400},
+		{"x", []string{"Content-Type: ;multipart; boundary=b"}, 400},
 		{"ns=b", []string{json, form}, 400},
 		{"ns=b", []string{json, "Connection: Content-Type"}, 400},
 		{"ns=b", []string{"Content-Type: ;"}, 400},
