@@ -52,7 +52,7 @@ func (c *Checker) undecided(ctx context.Context, t target, s step, answer reply)
 			[]string{c.kubectl("get", "--raw=/readyz?verbose"), c.logs(t)}}
 	case names.ReasonThrottled:
 		return &failure{s, cause + "; it is at its limit of reviews",
-			"stop whoever floods the gate, whom its log names, or raise its --kube-api-qps if it has one", []string{c.logs(t)}}
+			"see in its log whether reviews fail, or who floods it; raise its --kube-api-qps if it has one", []string{c.logs(t)}}
 	case names.ReasonGateForbidden:
 		if f := cmp.Or(c.missingBinding(ctx, c.cluster.sidecarsOf(ctx, t)), c.missingRights(ctx, t)); f != nil {
 			return f.at(s, cause)
