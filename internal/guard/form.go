@@ -179,8 +179,8 @@ func bodyIsForm(header http.Header) (bool, error) {
 	// Of several mentions, such as charset* or one within quotes, an upstream may read another than Go does.
 	mentions := strings.Count(declared, "charset")
 	isUTF8 := mentions == 0 || mentions == 1 && parameters["charset"] == "utf-8"
-	if err != nil || mediaType != urlEncoded || !isUTF8 || len(types) > len(header["Content-Type"]) ||
-		len(inAnySpelling(header, "Content-Encoding")) > 0 {
+	if err != nil || mediaType != urlEncoded || !isUTF8 || strings.Contains(declared, "multipart") ||
+		len(types) > len(header["Content-Type"]) || len(inAnySpelling(header, "Content-Encoding")) > 0 {
 		return false, errors.New("on this route a form must be " + urlEncoded + ", in UTF-8 and not compressed")
 	}
 	return true, nil

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -77,28 +78,30 @@ func parameterValues(encoded, name string) ([]string, error) {
 	if strings.Count(encoded, "&") >= maxParameters {
 		return nil, errManyParameters
 	}
-	folded := route.FoldName(name)
 	for key := range parsed {
 		if key == name {
 			continue
 		}
 		// PHP stops at a NUL.
-		if beginsAs(key, folded) || route.HasEscape(key) || strings.ContainsFunc(key, unicode.IsControl) {
+		if mayBeReadAs(name, key) || route.HasEscape(key) || strings.ContainsFunc(key, unicode.IsControl) {
 			return nil, fmt.Errorf("has a parameter that an upstream could read as %q", name)
 		}
 	}
 	return parsed[name], nil
 }
 
-// beginsAs reports whether key, whole or up to one of its brackets, folds to folded.
-// PHP, Rails or Express read name[0] and [name]x as name.
-func beginsAs(key, folded string) bool {
-	for part := range strings.FieldsFuncSeq(key, func(r rune) bool { return r == '[' || r == ']' }) {
-		rest, found := strings.CutPrefix(folded, route.FoldName(part))
-		if !found || rest == "" {
-			return found
-		}
-		folded = rest
+// wellNested matches a[b][c], on which all that read brackets agree.
+var wellNested = regexp.MustCompile(`^[^\[\]]+(\[[^\[\]]*\])+$`)
+
+// mayBeReadAs reports whether an upstream could take another key for name. PHP, Rails or Express
+// read name[0] and [name]x as name. Of keys with its root, only a sibling is safe: a[c] beside a[b].
+func mayBeReadAs(name, key string) bool {
+	alike := func(a, b string) bool { return route.FoldName(a) == route.FoldName(b) }
+	isBracket := func(r rune) bool { return r == '[' || r == ']' }
+	ours, theirs := strings.FieldsFunc(name, isBracket), strings.FieldsFunc(key, isBracket)
+	if alike(name, key) || len(theirs) > 0 && alike(name, theirs[0]) {
+		return true
 	}
-	return folded == ""
+	depth := min(len(ours), len(theirs))
+	return depth > 0 && alike(ours[0], theirs[0]) && (slices.EqualFunc(ours[:depth], theirs[:depth], alike) || !wellNested.MatchString(key))
 }

@@ -67,7 +67,10 @@ func TestRewriteValues(t *testing.T) {
 func TestRewriteParameterWithBracketsOfItsOwn(t *testing.T) {
 	t.Parallel()
 	g := serve(t, rewrites(t, `byQueryParameter: {name: "filter[ns]"}`))
-	for other, status := range map[string]int{"filter[pod]": 200, "filter[ns][0]": 400, "filter[ns]x": 400, "[filter][ns]": 400} {
+	for other, status := range map[string]int{
+		"filter[pod]": 200, "filter[pod][]": 200, "ns": 200, "filters[ns]": 200,
+		"filter": 400, "filter[]": 400, "filter[ns][0]": 400, "filter[ns]x": 400, "[filter][ns]": 400, "[filter]x[ns]": 400, "[filter]x=[ns]": 400, "filter.ns[0]": 400,
+	} {
 		g.expect(t, status, testkit.Request("GET /q?filter[ns]=a&"+other+"=b", "", as("alice")))
 	}
 }
@@ -89,6 +92,7 @@ func TestRewriteValuesInABody(t *testing.T) {
 		{"[ns]x=b", []string{form}, 400},
 		{"ns=b", nil, 400},
 		{"x", []string{"Content-Type: text/urlencoded"}, 400},
+		{"x", []string{form + "; boundary=multipart"}, 400},
 		{"x", []string{"Content-Type: text/multipart; boundary=b"}, 400},
 		{"x", []string{"Content-Type: ;multipart; boundary=b"}, 400},
 		{"ns=b", []string{json, form}, 400},
