@@ -44,14 +44,13 @@ quick:
 
 # The floods of test/load run alone, or they and other packages would starve
 # each other. They measure memory, so their gate has no race detector.
-# The signer's tests take the longest, so they start first.
 test:
 	$(if $(race),,@echo 'No C compiler, so the tests run without the race detector.')
 	$(if $(race),CGO_ENABLED=1 go test -race,go test) $$(go list ./... | grep -v $(patsubst .%,-e '%$$',$(sequential-packages)))
 	go test $(sequential-packages)
 	@$(tool) $(control-plane) $(if $(race),rbacgate-race) helm apidiff release-rbacgate >/dev/null
 	go -C examples/library build ./...
-	$(if $(race),RBACGATE_TEST_RACE=1) $(go-test) -p=3 -timeout=15m ./certificates/signer $$(go -C test list ./... | grep -v $(patsubst .%,-e '/test%$$',$(other-packages)))
+	$(if $(race),RBACGATE_TEST_RACE=1) $(go-test) -p=3 -timeout=15m $$(go -C test list ./... | grep -v $(patsubst .%,-e '/test%$$',$(other-packages)))
 	$(go-test) -timeout=15m ./load
 
 # The gates run in Go's FIPS 140 mode, which needs no other build.
