@@ -43,6 +43,10 @@ func (c *Checker) logs(t target, flags ...string) string {
 	return c.kubectl(append([]string{"logs", name, "--namespace=" + namespace, "--container=" + container, "--tail=20"}, flags...)...)
 }
 
+func (c *Checker) describe(p *gatePod) string {
+	return c.kubectl("describe", "pod", p.name, "--namespace="+p.namespace)
+}
+
 func (c *Checker) upstreamLogs(t target) string {
 	if t.preset == "" || t.isLocal() {
 		return c.logs(t)

@@ -18,7 +18,7 @@ func (c *Checker) connect(ctx context.Context, r *report) *failure {
 	t := &r.target
 	if t.tooMany {
 		return &failure{reach, fmt.Sprintf("the pod's arguments ask for over %d ports and addresses, so none was checked", maxListeners),
-			"see whose pod this is; if it is yours, check each of its URLs by itself", []string{c.kubectl("describe", "pod", t.gate.name, "--namespace="+t.gate.namespace)}}
+			"see whose pod this is; if it is yours, check each of its URLs by itself", []string{c.describe(t.gate)}}
 	}
 	if t.url == nil {
 		return c.gateNotRunning(*t, "the pod has no address yet, or only one that its Node lists as external")

@@ -53,7 +53,7 @@ func (c *Checker) unreachable(ctx context.Context, t target, err error) *failure
 
 func (c *Checker) gateNotRunning(t target, symptom string) *failure {
 	f := &failure{reach, symptom + "; the gate is not running: " + t.gate.notRunning, "see why the container does not run",
-		[]string{c.kubectl("describe", "pod", t.gate.name, "--namespace="+t.gate.namespace)}}
+		[]string{c.describe(t.gate)}}
 	if t.gate.restarted {
 		f.commands = append(f.commands, c.logs(t, "--previous"))
 	}
