@@ -157,12 +157,15 @@ func TestGateThatLostItsRightDropsTheList(t *testing.T) {
 		cert := testkit.SelfSigned(t, "scraper")
 		w.publish("", cert.CertPEM)
 		w.start("signer")
-		for i, status := range []int{http.StatusForbidden, http.StatusForbidden, http.StatusUnauthorized, http.StatusUnauthorized} {
-			if w.change(func() { w.refusal = status }); i%2 == 1 {
+		for _, c := range []struct {
+			status  int
+			restart bool
+		}{{http.StatusForbidden, false}, {http.StatusForbidden, true}, {http.StatusUnauthorized, false}, {http.StatusUnauthorized, true}} {
+			if w.change(func() { w.refusal = c.status }); c.restart {
 				w.start("signer")
 			}
 			w.pass(6 * time.Minute)
-			w.expectAdmitted(cert, false, "after minutes of "+strconv.Itoa(status))
+			w.expectAdmitted(cert, false, "after minutes of "+strconv.Itoa(c.status))
 			w.expectLog("no scraper's certificate is admitted")
 			w.change(func() { w.cutOff = true })
 			w.start("signer")

@@ -51,7 +51,7 @@ func TestVariablesAreExpandedAsByTheKubelet(t *testing.T) {
 	}
 }
 
-// Were each "$(" to read the rest again, this would take an hour.
+// The text is long, since a search that reads the rest again for each "$(" takes quadratic time.
 func TestReferencesThatAreNeverClosedStayText(t *testing.T) {
 	const count = 1 << 18
 	text := "$(A)" + strings.Repeat("$(A$$", count)
